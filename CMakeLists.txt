@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.22)
+project(gpucap VERSION 0.1.0 LANGUAGES C CXX ASM
+        DESCRIPTION "Holds a process to its share of GPU memory")
+
+option(GPUCAP_BUILD_CLI "Build the gpucap command" ON)
+option(GPUCAP_BUILD_SIM "Build the simulated GPU" ON)
+option(GPUCAP_BUILD_TESTS "Build the tests and benchmarks" ON)
+set(GPUCAP_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -Wextra)
+if(GPUCAP_SANITIZE)
+  add_compile_options(-fsanitize=${GPUCAP_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${GPUCAP_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+include(tools/cmake/NvidiaHeaders.cmake)
+
+add_subdirectory(shim)
+if(GPUCAP_BUILD_CLI)
+  add_subdirectory(tools/gpucap)
+endif()
+if(GPUCAP_BUILD_SIM OR GPUCAP_BUILD_TESTS)
+  add_subdirectory(tests/sim)
+endif()
+if(GPUCAP_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
