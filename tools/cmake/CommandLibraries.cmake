@@ -1,0 +1,23 @@
+# Defines command_libraries: CLI11, nlohmann-json, fmt and libdw, which the gpucap command uses.
+
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(fmt REQUIRED)
+find_path(GPUCAP_LIBDW_INCLUDE elfutils/libdwfl.h REQUIRED)
+
+add_library(command_libraries INTERFACE)
+target_include_directories(command_libraries SYSTEM INTERFACE "${GPUCAP_LIBDW_INCLUDE}")
+target_link_libraries(command_libraries INTERFACE CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+if(GPUCAP_PORTABLE)
+  set(_fmt fmt::fmt-header-only)
+  set(_libraries libdw.a libelf.a libz.a libzstd.a liblzma.a libbz2.a)
+else()
+  set(_fmt fmt::fmt)
+  set(_libraries dw elf)
+endif()
+foreach(_name IN LISTS _libraries)
+  find_library(GPUCAP_LIBRARY_${_name} ${_name} REQUIRED)
+  target_link_libraries(command_libraries INTERFACE "${GPUCAP_LIBRARY_${_name}}")
+endforeach()
+target_link_libraries(command_libraries INTERFACE ${_fmt} Threads::Threads ${CMAKE_DL_LIBS})
