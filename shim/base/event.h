@@ -1,0 +1,78 @@
+// One entry of the log. docs/reports.md describes each field under its JSON key.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/quantity.h"
+
+namespace gpucap {
+
+inline constexpr int kEventSchema = 1;
+
+struct NativeFrame {
+  std::string module;
+  uint64_t offset = 0;  // the return address less the module's load bias
+  std::string build_id, symbol;
+  std::string source;  // "file:line"; only `gpucap report` knows it
+};
+
+struct PythonFrame {
+  std::string file;
+  int line = 0;
+  std::string function;
+};
+
+struct Holder {
+  Bytes bytes = 0;
+  uint64_t blocks = 0;
+  std::vector<NativeFrame> stack;
+  std::vector<PythonFrame> python;
+};
+
+struct Neighbour {
+  int64_t pid = 0;
+  Bytes bytes = 0;
+  std::string user, command;
+};
+
+struct Release {
+  std::string what;
+  Bytes bytes = 0;
+};
+
+struct LoadedLibrary {
+  std::string path, version;
+};
+
+struct UsagePoint {
+  Millis time = 0;  // since the epoch
+  Bytes used = 0;
+};
+
+struct Event {
+  std::string event, cause, message;
+  Millis time = 0;  // since the epoch
+  int64_t pid = 0;
+  std::string host, api, uuid, setting, group, advice;
+  std::optional<int64_t> rank, status, device;
+  std::optional<Bytes> requested, used, cap, peak, released, blocks, overhead, reserve, device_free,
+      device_total, shortfall, sufficient_cap, repeats;
+  bool overhead_estimated = false;
+  bool final = false;
+  std::vector<std::string> evidence;
+  std::vector<NativeFrame> stack;   // innermost first
+  std::vector<PythonFrame> python;  // innermost first
+  std::vector<Holder> holders;
+  std::vector<Neighbour> neighbours;
+  std::vector<Release> releases;
+  std::vector<LoadedLibrary> libraries;
+  std::vector<UsagePoint> history;
+};
+
+// Both end in a newline.
+std::string render_text(const Event& event);
+std::string render_json(const Event& event);
+
+}  // namespace gpucap

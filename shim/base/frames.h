@@ -1,0 +1,21 @@
+// Which frames matter to a reader, and how each is shown in one line.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/event.h"
+
+namespace gpucap {
+
+// False for installed packages and the standard library.
+bool is_user_frame(const PythonFrame& frame);
+// The interpreter, libffi and thread or process start-up.
+bool is_plumbing(const NativeFrame& frame);
+
+std::string describe(const PythonFrame& frame);  // "train.py:57 step"
+std::string describe(const NativeFrame& frame);  // "load(...) (libmodel.so)"
+// The one frame that best names a holder: the user's own line where there is one.
+std::string describe(const Holder& holder);
+
+}  // namespace gpucap

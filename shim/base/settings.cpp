@@ -1,0 +1,255 @@
+#include "base/settings.h"
+
+#include <algorithm>
+#include <charconv>
+#include <numeric>
+
+#include "base/text.h"
+
+namespace gpucap {
+namespace {
+
+constexpr std::string_view kPrefix = "GPUCAP_";
+constexpr std::string_view kFraction = "GPUCAP_FRACTION";
+constexpr std::string_view kLimit = "GPUCAP_LIMIT";
+constexpr std::string_view kHamiLimit = "CUDA_DEVICE_MEMORY_LIMIT";
+constexpr std::string_view kBuildCache = "GPUCAP_CACHE";  // read by tools/check and tools/demo
+
+template <typename T, typename Field>
+std::string store(const Parsed<T>& parsed, Field& field) {
+  if (parsed.value) field = *parsed.value;
+  return parsed.problem;
+}
+
+std::string store_limit(CapSetting& cap, std::string_view value) {
+  const auto size = parse_size(value);
+  if (size.value == Bytes{0}) return "0 is not a cap; unset the variable to have none";
+  return store(size, cap.limit);
+}
+
+// Stores the position of `value` among `words`.
+template <typename Field>
+std::string store_word(std::string_view value, std::initializer_list<const char*> words,
+                       Field& field) {
+  std::string choices;
+  for (const char* const& word : words) {
+    if (to_upper(value) == to_upper(word)) {
+      field = static_cast<Field>(&word - words.begin());
+      return {};
+    }
+    choices += (choices.empty() ? "" : ", ") + std::string(word);
+  }
+  return "write one of " + choices;
+}
+
+template <bool Settings::*field>
+std::string store_switch(Settings& settings, std::string_view value) {
+  const auto on = parse_switch(value);
+  settings.*field = on.value_or(false);
+  return on ? "" : "write 1 or 0";
+}
+
+template <std::string Settings::*field>
+std::string store_text(Settings& settings, std::string_view value) {
+  settings.*field = value;
+  return {};
+}
+
+using Value = std::string_view;
+constexpr SettingRow kTable[] = {
+    {"GPUCAP_FRACTION", "SHARE", "Cap as a share of each device: 0.5, 50%, 1/3",
+     [](Settings& s, Value v) { return store(parse_fraction(v), s.cap.fraction); }},
+    {"GPUCAP_LIMIT", "SIZE", "Cap as a size: 4G, 512M",
+     [](Settings& s, Value v) { return store_limit(s.cap, v); }},
+    {"GPUCAP_RESERVE", "SIZE", "The part of the cap kept for library handles, or 0",
+     [](Settings& s, Value v) { return store(parse_size(v), s.reserve); }},
+    {"GPUCAP_HOLD", nullptr, "Take the reserve from the device, so that no neighbour can",
+     store_switch<&Settings::hold>},
+    {"GPUCAP_GROWTH", nullptr, "Switch TensorFlow and JAX to on-demand growth",
+     store_switch<&Settings::growth>},
+    {"GPUCAP_MANAGED", "count|ignore", "Whether managed memory counts against the cap",
+     [](Settings& s, Value v) {
+       return store_word(v, {"ignore", "count"}, s.count_managed);
+     }},
+    {"GPUCAP_WAIT", "TIME", "Wait this long for room when the device is full: 30s, 5m",
+     [](Settings& s, Value v) { return store(parse_duration(v), s.wait); }},
+    {"GPUCAP_GROUP", "NAME", "Share one cap with your other processes of this name",
+     [](Settings& s, Value v) {
+       if (v.size() > kMaxGroupName) return strf("it is longer than %zu bytes", kMaxGroupName);
+       return store_text<&Settings::group>(s, v);
+     }},
+    {"GPUCAP_NVML", "capped|real", "Whether NVML shows the cap or the whole device",
+     [](Settings& s, Value v) {
+       return store_word(v, {"real", "capped"}, s.nvml_capped);
+     }},
+    {"GPUCAP_LOG", "FILE", "File to append reports to; %p is the pid, %h the host",
+     store_text<&Settings::log>},
+    {"GPUCAP_LOG_FORMAT", "text|json", "Format of the log",
+     [](Settings& s, Value v) {
+       return store_word(v, {"text", "json"}, s.json);
+     }},
+    {"GPUCAP_LOG_LEVEL", "off|error|warn|info|debug", "How much is logged",
+     [](Settings& s, Value v) {
+       if (to_upper(v) == "WARNING") v = "warn";
+       return store_word(v, {"off", "error", "warn", "info", "debug"}, s.level);
+     }},
+    {"GPUCAP_STATE_DIR", "DIR", "Where live processes publish their figures",
+     store_text<&Settings::state_dir>},
+    {"GPUCAP_DISABLE", nullptr, "Pass every call through", store_switch<&Settings::disable>},
+};
+
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const size_t above = row[j];
+      row[j] = std::min({above + 1, row[j - 1] + 1, diagonal + (letter != b[j - 1])});
+      diagonal = above;
+    }
+  }
+  return row.back();
+}
+
+struct Name {
+  std::string stem;  // upper case, without the device number
+  std::optional<int> device;
+};
+
+Name split_name(std::string_view raw) {
+  Name name{to_upper(unwrap(raw)), {}};
+  const size_t mark = name.stem.find_last_not_of("0123456789");
+  if (mark == std::string::npos || name.stem[mark] != '_') return name;
+  int device = 0;
+  const char* end = name.stem.data() + name.stem.size();
+  if (std::from_chars(name.stem.data() + mark + 1, end, device).ec != std::errc()) return name;
+  return {name.stem.substr(0, mark), device};
+}
+
+// The cap variable that an unknown name was probably meant to be, or nothing.
+std::string_view missed_cap(std::string_view stem) {
+  const bool ours = stem.starts_with(kPrefix);
+  const auto mentions = [&](std::string_view word) {
+    return ours && stem.find(word, kPrefix.size()) != std::string_view::npos;
+  };
+  const size_t tolerance = ours ? 2 : 1;
+  if (edit_distance(stem, kFraction) <= tolerance || mentions("FRAC")) return kFraction;
+  if (edit_distance(stem, kLimit) <= tolerance || mentions("LIMIT")) return kLimit;
+  return {};
+}
+
+class Parser {
+ public:
+  void read(std::string_view variable, std::string_view value) {
+    const Name name = split_name(variable);
+    const std::string source = std::string(variable) + "=" + std::string(value);
+    const auto complain = [&](Settings& into, const std::string& problem, bool fatal) {
+      if (problem.empty()) return;
+      const char* outcome = fatal ? "Every GPU allocation is refused" : "It is ignored";
+      const char* stop = problem.ends_with('?') ? " " : ". ";
+      into.problems.push_back(
+          {std::string(variable), source + ": " + problem + stop + outcome, fatal});
+    };
+    const SettingRow* row = std::find_if(std::begin(kTable), std::end(kTable),
+                                         [&](const SettingRow& r) { return name.stem == r.name; });
+    if (name.stem == kFraction || name.stem == kLimit) {
+      complain(settings_, read_cap(settings_, name, value, source), true);
+    } else if (name.stem == kHamiLimit) {
+      // To HAMi, 0 means no limit.
+      if (parse_size(value).value != Bytes{0}) {
+        complain(hami_, read_cap(hami_, name, value, source), true);
+      }
+    } else if (row != std::end(kTable)) {
+      complain(settings_,
+               name.device ? "this setting is not per device" : row->apply(settings_, value),
+               false);
+    } else if (const auto meant = missed_cap(name.stem); !meant.empty()) {
+      complain(settings_, "no such setting; did you mean " + std::string(meant) + "?", true);
+    } else if (name.stem.starts_with(kPrefix) && name.stem != kBuildCache) {
+      complain(settings_, "no such setting" + suggestion(name.stem), false);
+    }
+  }
+
+  Settings finish() {
+    if (!settings_.cap.is_set() && settings_.device_caps.empty() && !settings_.broken_cap()) {
+      settings_.cap = hami_.cap;
+      settings_.device_caps = hami_.device_caps;
+      for (const auto& problem : hami_.problems) settings_.problems.push_back(problem);
+    }
+    return std::move(settings_);
+  }
+
+ private:
+  static std::string read_cap(Settings& into, const Name& name, std::string_view value,
+                              const std::string& source) {
+    CapSetting& cap = name.device ? into.device_caps[*name.device] : into.cap;
+    const bool fraction = name.stem == kFraction;
+    (fraction ? cap.fraction_source : cap.limit_source) = source;
+    return fraction ? store(parse_fraction(value), cap.fraction) : store_limit(cap, value);
+  }
+
+  static std::string suggestion(std::string_view stem) {
+    for (const SettingRow& row : kTable) {
+      if (edit_distance(stem, row.name) <= 2) return strf("; did you mean %s?", row.name);
+    }
+    return {};
+  }
+
+  Settings settings_, hami_;
+};
+
+}  // namespace
+
+const SettingProblem* Settings::broken_cap() const {
+  const auto found = std::find_if(problems.begin(), problems.end(),
+                                  [](const SettingProblem& problem) { return problem.fatal; });
+  return found == problems.end() ? nullptr : &*found;
+}
+
+Cap Settings::cap_for(int ordinal, Bytes total) const {
+  if (const SettingProblem* problem = broken_cap()) return {0, problem->variable + " is invalid"};
+  const auto own = device_caps.find(ordinal);
+  const CapSetting& asked = own == device_caps.end() ? cap : own->second;
+  Cap result{total, {}};
+  if (asked.limit) result = {std::min(*asked.limit, total), asked.limit_source};
+  if (asked.fraction) {
+    const auto share = static_cast<Bytes>(*asked.fraction * static_cast<double>(total));
+    if (share <= result.bytes) result = {share, asked.fraction_source};
+  }
+  return result;
+}
+
+std::span<const SettingRow> setting_table() { return kTable; }
+
+bool may_be_setting(const char* entry) {
+  // A name one slip away from "GPUCAP" keeps one of its halves.
+  char head[12] = {};
+  for (size_t i = 0; i + 1 < sizeof head && entry[i] && entry[i] != '='; ++i) {
+    head[i] = static_cast<char>(entry[i] & ~0x20);
+  }
+  const std::string_view name(head, sizeof head);
+  return name.find("GPU") < 3 || name.find("CAP") < 6 || name.starts_with("CUDA_DEVICE");
+}
+
+Settings parse_settings(const char* const* environment) {
+  Parser parser;
+  for (; environment && *environment; ++environment) {
+    if (!may_be_setting(*environment)) continue;
+    const std::string_view entry = *environment;
+    const size_t equals = entry.find('=');
+    if (equals == std::string_view::npos) continue;
+    const std::string_view value = unwrap(entry.substr(equals + 1));
+    if (!value.empty()) parser.read(entry.substr(0, equals), value);
+  }
+  return parser.finish();
+}
+
+std::optional<bool> parse_switch(std::string_view text) {
+  const std::string word = to_upper(unwrap(text));
+  if (word == "1" || word == "TRUE" || word == "YES" || word == "Y" || word == "ON") return true;
+  if (word == "0" || word == "FALSE" || word == "NO" || word == "N" || word == "OFF") return false;
+  return std::nullopt;
+}
+
+}  // namespace gpucap

@@ -1,0 +1,80 @@
+// The GPUCAP_ variables: one table, and the parser that the library and the command share.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/quantity.h"
+
+namespace gpucap {
+
+enum class LogLevel : uint8_t { off, error, warn, info, debug };
+
+inline constexpr size_t kMaxGroupName = 63;
+
+// A cap as it was asked for. With both parts, the lower wins.
+struct CapSetting {
+  std::optional<double> fraction;
+  std::optional<Bytes> limit;
+  std::string fraction_source, limit_source;  // "GPUCAP_FRACTION=0.5"
+
+  [[nodiscard]] bool is_set() const { return fraction || limit; }
+};
+
+struct Cap {
+  Bytes bytes = 0;     // the device's size when there is no cap
+  std::string source;  // the setting responsible; empty when there is no cap
+};
+
+struct SettingProblem {
+  std::string variable;
+  std::string message;  // names the variable and its value
+  bool fatal = false;   // a cap was meant, so every allocation is refused
+};
+
+struct Settings {
+  CapSetting cap;
+  std::map<int, CapSetting> device_caps;
+  std::optional<Bytes> reserve;
+  bool hold = false;
+  bool growth = false;
+  bool count_managed = true;
+  Millis wait = 0;
+  std::string group;
+  bool nvml_capped = true;
+  std::string log;
+  bool json = false;
+  LogLevel level = LogLevel::warn;
+  std::string state_dir;
+  bool disable = false;
+  std::vector<SettingProblem> problems;
+
+  // The first fatal problem, or null.
+  [[nodiscard]] const SettingProblem* broken_cap() const;
+  // The cap on CUDA device `ordinal` of `total` bytes: 0 bytes when a cap is broken.
+  [[nodiscard]] Cap cap_for(int ordinal, Bytes total) const;
+};
+
+struct SettingRow {
+  const char* name;   // "GPUCAP_LOG_LEVEL"
+  const char* value;  // a placeholder for help texts; null for an on/off switch
+  const char* help;
+  // Stores the value, and returns what is wrong with it or nothing.
+  std::string (*apply)(Settings& settings, std::string_view value);
+};
+
+std::span<const SettingRow> setting_table();
+
+// Reads a null-terminated list of NAME=value, such as `environ`.
+Settings parse_settings(const char* const* environment);
+
+// Whether parse_settings could make anything of this NAME=value. It allocates nothing.
+bool may_be_setting(const char* entry);
+
+std::optional<bool> parse_switch(std::string_view text);
+
+}  // namespace gpucap
