@@ -1,4 +1,11 @@
 cmake_minimum_required(VERSION 3.22)
+
+option(GPUCAP_PORTABLE "Build for glibc 2.17 and later, with a toolchain from conda-forge" OFF)
+include(tools/cmake/Cache.cmake)
+if(GPUCAP_PORTABLE)
+  include(tools/cmake/Portable.cmake)
+endif()
+
 project(gpucap VERSION 0.1.0 LANGUAGES C CXX ASM
         DESCRIPTION "Holds a process to its share of GPU memory")
 
@@ -38,5 +45,6 @@ if(GPUCAP_BUILD_SIM OR GPUCAP_BUILD_TESTS)
 endif()
 if(GPUCAP_BUILD_TESTS)
   enable_testing()
+  include(tools/cmake/NvidiaLibraries.cmake)
   add_subdirectory(tests)
 endif()

@@ -78,6 +78,13 @@ install_build_tools() {
   unpack_wheels nvidia-headers "${wheels[@]}"
 }
 
+# unpack_real_libraries 12|13: NVIDIA's runtime, cuBLAS and cuDNN, at $CACHE/nvidia-cudaN.
+unpack_real_libraries() {
+  local wheels=(nvidia-cuda-runtime-cu12==12.9.79 nvidia-cublas-cu12==12.9.1.4)
+  (($1 == 12)) || wheels=("$(build_requirement nvidia-cuda-runtime)" nvidia-cublas==13.1.0.3)
+  unpack_wheels "nvidia-cuda$1" "${wheels[@]}" "nvidia-cudnn-cu$1==9.19.0.56"
+}
+
 # configure FOLDER [CMAKE_OPTION...]
 configure() {
   local folder=$1 options=()
