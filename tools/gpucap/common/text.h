@@ -1,0 +1,37 @@
+// Text helpers that only the command needs; base/text.h has those it shares with the library.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/quantity.h"
+
+namespace gpucap::cli {
+
+// An environment variable; empty when unset.
+std::string variable(const char* name);
+
+// Writes one line to standard error. The message may quote anyone's text.
+void complain(std::string_view message);
+
+// The non-empty parts between any of `separators`.
+std::vector<std::string> split(std::string_view text, std::string_view separators);
+std::string join(const std::vector<std::string>& parts, std::string_view separator);
+std::string wrap(std::string_view text, std::size_t width);
+std::string shell_quote(std::string_view text);
+
+// Digits only, and small enough for a pid or a device number.
+std::optional<int> whole_number(std::string_view text);
+
+// "1 line", "2 lines". The noun may end in "s", as "process" does.
+std::string count_of(std::uint64_t count, std::string_view noun);
+std::string local_time(Millis time);
+
+// The terminal columns that printable UTF-8 takes, and the text shortened to at most `columns`.
+std::size_t display_width(std::string_view text);
+std::string clip(std::string_view text, std::size_t columns);
+
+}  // namespace gpucap::cli

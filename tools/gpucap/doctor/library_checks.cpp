@@ -1,0 +1,127 @@
+#include <fmt/format.h>
+#include <gpucap.h>
+
+#include <array>
+#include <filesystem>
+#include <set>
+
+#include "common/text.h"
+#include "doctor/checks.h"
+
+namespace gpucap::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Version {
+  std::string text;
+  int cuda_major = 0;  // Of the toolkit that it was built for.
+};
+
+Version cublas_version(const SharedLibrary& library) {
+  std::array<int, 3> parts{};
+  for (int i = 0; i < 3; ++i) library.call<int(int, int*)>("cublasGetProperty", i, &parts.at(i));
+  return {fmt::format("{}.{}.{}", parts[0], parts[1], parts[2]), parts[0]};
+}
+
+Version cudnn_version(const SharedLibrary& library) {
+  const int version = library.call<std::size_t()>("cudnnGetVersion");
+  const int major_unit = version < 90000 ? 1000 : 10000;  // cuDNN 9 made room for two minor digits.
+  return {fmt::format("{}.{}.{}", version / major_unit, version % major_unit / 100, version % 100),
+          library.call<std::size_t()>("cudnnGetCudartVersion") / 1000};
+}
+
+struct Library {
+  const char* title;
+  const char* stem;
+  std::vector<int> majors;  // Newest first.
+  const char* create;
+  const char* destroy;
+  Version (*version)(const SharedLibrary&);
+};
+
+// gpucap's count where it is watching: its free figure does not move while the reserve pays.
+std::int64_t memory_taken(const Probe& probe) {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  GPUCAP_CALL(probe.cuda(), cuMemGetInfo_v2, &free, &total);
+  gpucap_usage usage{};
+  return gpucap_get_usage(0, &usage) == GPUCAP_OK ? usage.used : total - free;
+}
+
+void check_handle(Checklist& list, const Library& kind, const Probe& probe,
+                  const SharedLibrary& library) {
+  const Version version = kind.version(library);
+  const std::string name = fmt::format("{} ({})", version.text, library.path());
+  if (const int status = probe.enter(0); status != CUDA_SUCCESS) {
+    return probe.fail(list, kind.title, name + ": no context: " + probe.status_name(status),
+                      "see who holds the device with gpucap ps");
+  }
+  const std::int64_t before = memory_taken(probe);
+  void* handle = nullptr;
+  const int status = library.call<int(void**)>(kind.create, &handle);
+  const std::string driver = format_cuda_version(probe.cuda_version());
+  if (status != 0 && version.cuda_major > probe.cuda_version() / 1000) {
+    return list.fail(kind.title,
+                     fmt::format("{} is for CUDA {}, and the driver for {} at most", name,
+                                 version.cuda_major, driver),
+                     "update the driver, or install a build for CUDA " + driver);
+  }
+  if (status != 0) {
+    probe.fail(list, kind.title, fmt::format("{} returned {}", kind.create, status),
+               "free some memory on the device, or reinstall the library");
+    return list.detail(name);
+  }
+  const Bytes cost = std::max<std::int64_t>(memory_taken(probe) - before, 0);
+  library.call<int(void*)>(kind.destroy, handle);
+  list.pass(kind.title, fmt::format("{}: a handle costs {}", name, format_size(cost)));
+}
+
+void check_copies(Checklist& list, const Library& kind, const std::vector<std::string>& folders) {
+  std::vector<std::string> sonames;
+  sonames.reserve(kind.majors.size());
+  for (const int major : kind.majors) sonames.push_back(fmt::format("{}.so.{}", kind.stem, major));
+  std::set<fs::path> seen;
+  for (const std::string& folder : folders) {
+    for (const std::string& soname : sonames) {
+      std::error_code absent;
+      const fs::path path = fs::canonical(fs::path(folder) / soname, absent);
+      if (absent || !seen.insert(path).second) continue;
+      list.isolated(kind.title, [&] {
+        const Probe probe;
+        const SharedLibrary library(path);
+        if (library) return check_handle(list, kind, probe, library);
+        list.fail(kind.title, library.error(), "reinstall the package that holds " + path.native());
+      });
+    }
+  }
+  if (!seen.empty()) return;
+  list.isolated(kind.title, [&] {
+    const Probe probe;
+    for (const std::string& soname : sonames) {
+      if (const SharedLibrary library(soname); library) {
+        return check_handle(list, kind, probe, library);
+      }
+    }
+    list.warn(kind.title, "not found, so no handle was tried",
+              folders.empty() ? "if a Python environment has its own, add --python PATH"
+                              : "install a CUDA build of the framework, if the job needs it");
+  });
+}
+
+}  // namespace
+
+void check_libraries(Checklist& list, const std::vector<std::string>& folders) {
+  check_copies(list,
+               {"cuBLAS",
+                "libcublas",
+                {13, 12, 11, 10},
+                "cublasCreate_v2",
+                "cublasDestroy_v2",
+                cublas_version},
+               folders);
+  check_copies(list, {"cuDNN", "libcudnn", {9, 8, 7}, "cudnnCreate", "cudnnDestroy", cudnn_version},
+               folders);
+}
+
+}  // namespace gpucap::cli

@@ -1,0 +1,134 @@
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <random>
+
+#include "base/settings.h"
+#include "base/text.h"
+#include "common/text.h"
+#include "launch/launch.h"
+
+namespace gpucap::cli {
+namespace {
+
+// GPUCAP_LOG_LEVEL is --log-level.
+std::string flag_name(std::string_view variable) {
+  std::string name(variable.substr(variable.find('_') + 1));
+  for (char& c : name) c = c == '_' ? '-' : static_cast<char>(std::tolower(c));
+  return name;
+}
+
+bool is_cap(std::string_view variable) {
+  const std::string name = to_upper(variable);
+  return name.starts_with("GPUCAP_FRACTION") || name.starts_with("GPUCAP_LIMIT");
+}
+
+Value describe_value(const SettingRow& row) {
+  if (row.value == nullptr) return {};
+  const std::string name = row.value;
+  if (name.find('|') != std::string::npos) return {"WORD", Offer::nothing, split(name, "|")};
+  return {name, name == "FILE" ? Offer::file : name == "DIR" ? Offer::directory : Offer::nothing};
+}
+
+void read_flag(const Arguments& arguments, const SettingRow& row, SettingChanges& changes) {
+  const std::string flag = flag_name(row.name);
+  const auto given = arguments.value(flag);
+  if (!given) return;
+  std::string value(row.value == nullptr ? "1" : unwrap(*given));
+  // To the library an empty value is no value, which for a cap would mean "unlimited".
+  if (value.empty()) throw Failure(kBadUsage, "--" + flag + " was given an empty value");
+  // The job and its children may change directory.
+  if (describe_value(row).offer != Offer::nothing) value = std::filesystem::absolute(value);
+  changes.set[row.name] = value;
+}
+
+void read_device_flags(const Arguments& arguments, const SettingRow& row, SettingChanges& changes) {
+  const std::string flag = "device-" + flag_name(row.name);
+  if (!arguments.has(flag)) return;
+  for (const std::string& given : arguments.options.at(flag)) {
+    const std::size_t equals = given.find('=');
+    const auto device = whole_number(unwrap(given.substr(0, equals)));
+    const std::string value(unwrap(given.substr(equals + 1)));
+    if (equals == std::string::npos || !device || value.empty()) {
+      throw Failure(kBadUsage, fmt::format("--{} {}: write a device's number, = and its {}", flag,
+                                           given, flag_name(row.value)));
+    }
+    changes.set[fmt::format("{}_{}", row.name, *device)] = value;
+  }
+}
+
+// A cap flag means what it says. Left in place, an inherited GPUCAP_LIMIT_0 would replace it, a
+// lower GPUCAP_LIMIT would undercut it, and GPUCAP_DISABLE would void it.
+std::vector<std::string> conflicting_variables(const SettingChanges& changes) {
+  const auto device_of = [](const std::string& name) {
+    return whole_number(name.substr(name.rfind('_') + 1));
+  };
+  std::vector<std::string> conflicts;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::string inherited(text.substr(0, text.find('=')));
+    const std::string value(unwrap(variable(inherited.c_str())));
+    if (value.empty() || changes.set.contains(inherited)) continue;
+    const bool disables = inherited == "GPUCAP_DISABLE" && parse_switch(value) == true;
+    const auto overrides = [&](const auto& flag) {
+      if (!is_cap(flag.first)) return false;
+      const auto device = device_of(flag.first);
+      return disables || (is_cap(inherited) && (!device || device == device_of(inherited)));
+    };
+    if (std::any_of(changes.set.begin(), changes.set.end(), overrides)) {
+      conflicts.push_back(inherited);
+    }
+  }
+  return conflicts;
+}
+
+}  // namespace
+
+std::vector<Option> setting_options() {
+  std::vector<Option> options;
+  for (const SettingRow& row : setting_table()) {
+    const std::string flag = flag_name(row.name);
+    const char* extra = flag == "group" ? "; auto makes up a new name" : "";
+    options.push_back(
+        {flag, describe_value(row), fmt::format("{}{} ({})", row.help, extra, row.name)});
+    if (!is_cap(row.name)) continue;
+    options.push_back(
+        {"device-" + flag,
+         {fmt::format("N={}", row.value)},
+         fmt::format("The same for CUDA device N alone; repeatable ({}_N)", row.name)});
+  }
+  return options;
+}
+
+SettingChanges apply_setting_flags(const Arguments& arguments) {
+  SettingChanges changes;
+  for (const SettingRow& row : setting_table()) {
+    read_flag(arguments, row, changes);
+    read_device_flags(arguments, row, changes);
+  }
+  if (to_upper(unwrap(arguments.value("group").value_or(variable("GPUCAP_GROUP")))) == "AUTO") {
+    changes.set["GPUCAP_GROUP"] = fmt::format("auto-{:08x}", std::random_device{}());
+  }
+  changes.unset = conflicting_variables(changes);
+  for (const std::string& name : changes.unset) {
+    complain(fmt::format("the cap given here replaces {}={} from the environment", name,
+                         variable(name.c_str())));
+    unsetenv(name.c_str());
+  }
+  for (const auto& [name, value] : changes.set) setenv(name.c_str(), value.c_str(), 1);
+
+  const std::vector<SettingProblem> problems = parse_settings(environ).problems;
+  if (problems.empty()) return changes;
+  for (const SettingProblem& problem : problems) {
+    // The message ends with what the library would do about it, which does not apply here.
+    const std::string& text = problem.message;
+    const std::size_t end = text.rfind(problem.fatal ? " Every" : " It is");
+    complain((changes.set.contains(problem.variable) ? "" : "in the environment, ") +
+             text.substr(0, end));
+  }
+  throw Failure(kBadUsage, "stopped because of " + count_of(problems.size(), "bad setting"));
+}
+
+}  // namespace gpucap::cli

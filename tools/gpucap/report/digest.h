@@ -1,0 +1,80 @@
+// What a report shows of any number of events, from any number of processes, in bounded memory.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/event.h"
+
+namespace gpucap::cli {
+
+// In rising order of claim to be the verdict. Frameworks recover from many a `refusal`.
+enum class Severity : std::uint8_t { note, recovery, bad_setting, refusal, failure };
+
+Severity severity(const Event& event);
+
+struct Who {
+  std::optional<std::int64_t> rank;
+  std::string host;
+  std::int64_t pid = 0;
+
+  auto operator<=>(const Who&) const = default;
+  std::string name() const;  // "rank 3", or "pid 4121"
+};
+
+Who who(const Event& event);
+
+// One thing that happened at one place in the program, in however many processes.
+struct Finding {
+  Event event;  // The gravest instance, and of those the latest.
+  std::uint64_t times = 0;
+  std::set<Who> processes;  // The first few.
+  bool more_processes = false;
+  std::size_t weight = 0;
+
+  std::string recurrence() const;  // "3 times, in rank 0, rank 1"; empty if once.
+};
+
+// One process on one device.
+struct Track {
+  Who who;
+  std::int64_t device = 0;
+  std::string uuid, group;
+  Millis time = 0;  // Of the event that the figures come from.
+  std::optional<Bytes> cap, sufficient_cap;
+  Bytes peak = 0;
+  std::uint64_t failures = 0;
+  std::vector<UsagePoint> history;
+};
+
+struct Digest {
+  std::vector<Finding> findings;  // In order of time.
+  std::vector<Track> tracks;      // In order of rank, host and pid.
+  std::uint64_t events = 0;
+  std::uint64_t dropped_findings = 0;
+  bool dropped_tracks = false;
+
+  // The latest of the gravest findings; null when there is none.
+  const Finding* verdict() const;
+};
+
+class Digester {
+ public:
+  void add(Event event, std::size_t weight);
+  Digest finish();
+
+ private:
+  void add_to_track(const Event& event, bool always);
+  void add_to_findings(Event event, std::size_t weight);
+
+  std::map<std::size_t, Finding> findings_;
+  std::map<std::pair<Who, std::int64_t>, Track> tracks_;
+  std::size_t weight_ = 0;
+  Digest digest_;
+};
+
+}  // namespace gpucap::cli

@@ -1,0 +1,263 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/frames.h"
+#include "base/text.h"
+#include "common/text.h"
+#include "report/html.h"
+#include "report/render.h"
+
+namespace gpucap::cli {
+namespace {
+
+constexpr std::string_view kStyle =
+#include "page.css.inc"
+    ;
+
+constexpr std::size_t kNamedLogs = 3;
+
+std::string section(const char* id, const std::string& heading, const std::string& body) {
+  if (body.empty()) return {};
+  return fmt::format("<section id=\"{}\"><h2>{}</h2>\n{}</section>\n", id, heading, body);
+}
+
+std::string table(const std::string& heading, const std::string& rows) {
+  if (rows.empty()) return {};
+  return "<div class=\"scroll\"><table><tr>" + heading + "</tr>\n" + rows + "</table></div>\n";
+}
+
+std::string cell(const char* tag, std::string_view text, bool number = false) {
+  return fmt::format("<{0}{1}>{2}</{0}>", tag, number ? " class=\"number\"" : "",
+                     escape_html(text));
+}
+
+std::string bar_cell(Bytes part, Bytes whole) {
+  const double share =
+      static_cast<double>(part) / static_cast<double>(std::max({whole, part, kKiB}));
+  return fmt::format(
+      R"(<td class="share"><div class="bar"><div style="width:{:.1f}%"></div></div></td>)",
+      100 * share);
+}
+
+std::string badge(const Event& event) {
+  static const std::map<std::string, std::string> kCauses{{"cap", "over the cap"},
+                                                          {"earlier_error", "earlier kernel error"},
+                                                          {"unknown", "cause unknown"}};
+  std::string label = event.cause.empty() ? event.event : event.cause;
+  if (severity(event) == Severity::recovery) label = "recovered";
+  if (kCauses.contains(label)) label = kCauses.at(label);
+  std::replace(label.begin(), label.end(), '_', ' ');
+  return "<span class=\"badge\">" + escape_html(label) + "</span>";
+}
+
+std::string figures(const Event& event) {
+  std::string html;
+  for (const auto& [name, value] : {std::pair("Requested", event.requested),
+                                    {"In use", event.used},
+                                    {"Cap", event.cap},
+                                    {"Short by", event.shortfall},
+                                    {"Released", event.released},
+                                    {"Kept for handles", event.reserve},
+                                    {"Free on the device", event.device_free}}) {
+    const bool telling = value > 0 || (value && std::string_view(name).starts_with("Free"));
+    if (telling)
+      html += fmt::format("<div><dt>{}</dt><dd>{}</dd></div>", name, format_size(*value));
+  }
+  return html.empty() ? "" : "<dl>" + html + "</dl>\n";
+}
+
+std::string verdict_section(const Finding* finding) {
+  if (finding == nullptr) {
+    return fmt::format(R"(<section id="verdict" class="good"><span class="badge">healthy</span>)"
+                       "<h1>{}</h1></section>\n",
+                       kAllWell);
+  }
+  const Event& event = finding->event;
+  std::string origin = describe_origin(event);
+  if (finding->times > 1) origin += " (" + finding->recurrence() + ")";
+  std::string html =
+      fmt::format("<section id=\"verdict\" class=\"{}\">{}<small>{}</small>\n<h1>{}</h1>\n{}",
+                  tone(severity(event)), badge(event), escape_html(origin),
+                  escape_html(event.message), figures(event));
+  std::string evidence;
+  for (const std::string& line : event.evidence) evidence += cell("li", line);
+  for (const Release& release : event.releases) {
+    evidence += cell("li", "released " + format_size(release.bytes) + " from " + release.what);
+  }
+  for (const LoadedLibrary& library : event.libraries) {
+    evidence += "<li>" + cell("code", library.path) + " " + escape_html(library.version) + "</li>";
+  }
+  if (!evidence.empty()) html += "<ul>" + evidence + "</ul>\n";
+  if (!event.advice.empty()) {
+    html += "<p class=\"advice\"><b>Try</b>" + escape_html(event.advice) + "</p>\n";
+  }
+  return html + "</section>\n";
+}
+
+std::string stacks(const std::vector<PythonFrame>& python, const std::vector<NativeFrame>& native) {
+  std::string own;
+  for (const PythonFrame& frame : python) {
+    const std::string text = fmt::format("{}:{} {}", frame.file, frame.line, frame.function);
+    own += "<li><code>" + cell(is_user_frame(frame) ? "b" : "small", text) + "</code></li>\n";
+  }
+  std::string compiled;
+  std::size_t folded = 0;
+  for (const NativeFrame& frame : native) {
+    if (is_plumbing(frame)) {
+      ++folded;
+    } else {
+      compiled += "<li>" + cell("code", describe(frame)) + "</li>\n";
+    }
+  }
+  if (folded > 0) {
+    compiled += "<li>" +
+                cell("small", count_of(folded, "interpreter or start-up frame") + " folded") +
+                "</li>";
+  }
+  return (own.empty() ? "" : "<h3>Python</h3><ol>" + own + "</ol>") +
+         (compiled.empty() ? "" : "<h3>Native</h3><ol>" + compiled + "</ol>");
+}
+
+std::string holders_table(const Event& event) {
+  Bytes whole = event.used.value_or(0);
+  for (const Holder& holder : event.holders) whole = std::max(whole, holder.bytes);
+  std::string rows;
+  for (const Holder& holder : event.holders) {
+    const std::string site = cell("code", describe(holder));
+    const std::string frames = stacks(holder.python, holder.stack);
+    rows += fmt::format(
+        "<tr>{}{}{}<td>{}</td></tr>\n", cell("td", format_size(holder.bytes), true),
+        bar_cell(holder.bytes, whole), cell("td", std::to_string(holder.blocks), true),
+        frames.empty() ? site : "<details><summary>" + site + "</summary>" + frames + "</details>");
+  }
+  if (!rows.empty() && event.overhead) {
+    rows += fmt::format("<tr>{}{}<td class=\"number\"></td><td>context and code{}</td></tr>\n",
+                        cell("td", format_size(*event.overhead), true),
+                        bar_cell(*event.overhead, whole),
+                        event.overhead_estimated ? " (estimate)" : "");
+  }
+  return table(cell("th", "Size", true) + "<th class=\"share\">Share of use</th>" +
+                   cell("th", "Blocks", true) + cell("th", "Allocated at"),
+               rows);
+}
+
+std::string neighbours_table(const Event& event) {
+  std::string rows;
+  for (const Neighbour& other : event.neighbours) {
+    rows +=
+        fmt::format("<tr>{}{}{}{}<td>{}</td></tr>\n", cell("td", format_size(other.bytes), true),
+                    bar_cell(other.bytes, event.device_total.value_or(0)),
+                    cell("td", std::to_string(other.pid), true), cell("td", other.user),
+                    cell("code", other.command));
+  }
+  return table(cell("th", "Size", true) + "<th class=\"share\">Share of device</th>" +
+                   cell("th", "PID", true) + cell("th", "User") + cell("th", "Command"),
+               rows);
+}
+
+std::string tracks_table(const Digest& digest) {
+  const std::vector<Column>& columns = track_columns();
+  std::string heading;
+  std::vector<std::vector<Cell>> cells;
+  cells.reserve(digest.tracks.size());
+  for (const Track& track : digest.tracks) cells.push_back(track_cells(track));
+  std::vector<std::string> rows(cells.size());
+  for (std::size_t i = 0; i < columns.size(); ++i) {
+    const auto filled = [&](const std::vector<Cell>& row) { return !row[i].text.empty(); };
+    if (std::none_of(cells.begin(), cells.end(), filled)) continue;
+    heading += cell("th", columns[i].title, columns[i].right_aligned);
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      rows[row] += cell("td", cells[row][i].text, columns[i].right_aligned);
+    }
+  }
+  return table(heading, rows.empty() ? "" : "<tr>" + join(rows, "</tr>\n<tr>") + "</tr>\n");
+}
+
+std::string event_list(const Digest& digest) {
+  std::string html;
+  for (const Finding& finding : digest.findings) {
+    const Event& event = finding.event;
+    std::vector<std::string> lines = split(render_text(event), "\n");
+    for (std::string& line : lines) line = escape_html(line);
+    html +=
+        fmt::format("<details class=\"{}\"><summary>{}{} {}</summary><pre>{}</pre>{}</details>\n",
+                    tone(severity(event)), badge(event), escape_html(event.message),
+                    cell("small", finding.times > 1 ? finding.recurrence() : who(event).name()),
+                    join(lines, "\n"), cell("small", describe_origin(event)));
+  }
+  return html;
+}
+
+std::string log_names(const std::vector<std::string>& logs) {
+  if (logs.size() > kNamedLogs) return count_of(logs.size(), "log");
+  std::vector<std::string> names;
+  names.reserve(logs.size());
+  for (const std::string& log : logs) names.emplace_back(base_name(log));
+  return join(names, ", ");
+}
+
+}  // namespace
+
+std::string escape_html(std::string_view text) {
+  std::string html;
+  for (const char c : escape_terminal(text)) {
+    if (std::string_view("<>&\"'").find(c) == std::string_view::npos) {
+      html += c;
+    } else {
+      html += fmt::format("&#{};", static_cast<int>(c));
+    }
+  }
+  return html;
+}
+
+const char* tone(Severity severity) {
+  switch (severity) {
+    case Severity::note:
+      return "plain";
+    case Severity::recovery:
+      return "good";
+    case Severity::failure:
+      return "bad";
+    default:
+      return "warn";
+  }
+}
+
+std::string render_page(const Digest& digest, const std::vector<std::string>& logs,
+                        const std::vector<std::string>& notes) {
+  const Finding* verdict = digest.verdict();
+  if (verdict != nullptr && severity(verdict->event) == Severity::note) verdict = nullptr;
+  std::string body = verdict_section(verdict) + render_charts(digest);
+  if (verdict != nullptr) {
+    const Event& event = verdict->event;
+    body += section("holders", "Who holds the memory", holders_table(event));
+    body += section("neighbours", "Other processes on the device", neighbours_table(event));
+    body += section("call", "The call<small>innermost first</small>",
+                    stacks(event.python, event.stack));
+  }
+  body += section("processes", "Processes", tracks_table(digest));
+  body += section("events", "All reports<small>oldest first</small>", event_list(digest));
+  std::string footer;
+  for (const std::string& note : notes) footer += cell("p", note);
+
+  // The page has no script and fetches nothing; the policy has the browser hold it to that.
+  return fmt::format(R"(<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>gpucap: {}</title>
+<style>{}</style>
+<main>
+<header><b>gpucap report</b><span>{} in {}</span></header>
+{}<footer>{}<p>Written by gpucap {}</p></footer>
+</main>
+</html>
+)",
+                     verdict != nullptr ? escape_html(verdict->event.message) : kAllWell, kStyle,
+                     describe_scope(digest), escape_html(log_names(logs)), body, footer,
+                     GPUCAP_VERSION);
+}
+
+}  // namespace gpucap::cli

@@ -1,0 +1,28 @@
+// A digest as text and as a page. The two say the same in the same words.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/table.h"
+#include "report/digest.h"
+
+namespace gpucap::cli {
+
+inline constexpr const char* kAllWell = "no allocation or handle creation failed";
+
+// "7 events from 2 processes".
+std::string describe_scope(const Digest& digest);
+// "rank 1, pid 4121 on node7, 2026-03-02 10:14:07 UTC".
+std::string describe_origin(const Event& event);
+
+const std::vector<Column>& track_columns();
+std::vector<Cell> track_cells(const Track& track);
+
+std::string render_digest_text(const Digest& digest, const Terminal& terminal);
+
+// `notes` say what was skipped or left out.
+std::string render_page(const Digest& digest, const std::vector<std::string>& logs,
+                        const std::vector<std::string>& notes);
+
+}  // namespace gpucap::cli
