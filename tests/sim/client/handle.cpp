@@ -1,0 +1,89 @@
+#include "client/handle.h"
+
+#include <cstdio>
+#include <cstdlib>
+
+namespace gpusim {
+namespace {
+
+std::atomic<bool> code_loaded[kMaxDevices];
+
+uint64_t library_setting(const Library& library, const char* suffix, uint64_t fallback) {
+  char name[64];
+  std::snprintf(name, sizeof name, "GPUSIM_%s_%s", library.name, suffix);
+  return number_setting(name, fallback);
+}
+
+int own_status(const Library& library, int driver_status) {
+  if (driver_status != CUDA_ERROR_OUT_OF_MEMORY) return driver_status ? library.when_unusable : 0;
+  return library_setting(library, "SHORT_STATUS", library.when_short);
+}
+
+// Once for each device, and through no allocator.
+int load_code(uint64_t bytes) {
+  CUdevice ordinal;
+  TRY(DRIVER(cuCtxGetDevice, 2000)(&ordinal));
+  if (!bytes || code_loaded[ordinal]) return 0;
+  char image[64];
+  std::snprintf(image, sizeof image, "gpusim: code=%zu", bytes);
+  CUmodule module;
+  CUfunction function;
+  TRY(DRIVER(cuModuleLoadData, 2000)(&module, image));
+  TRY(DRIVER(cuModuleGetFunction, 2000)(&function, module, "kernel"));
+  code_loaded[ordinal] = true;
+  return 0;
+}
+
+int prepare(const Library& library) {
+  TRY(ensure_context(0));
+  size_t stack;
+  TRY(DRIVER(cuCtxGetLimit, 3010)(&stack, CU_LIMIT_STACK_SIZE));  // fails once poisoned
+  return load_code(library_setting(library, "CODE", 0));
+}
+
+}  // namespace
+
+int allocate_for(const Library& library, CUdeviceptr* out, uint64_t bytes) {
+  if (!bytes) return 0;
+  auto& allocate = library.by_dlsym ? DRIVER_BY(exported_name, cuMemAlloc_v2, 3020)
+                                    : DRIVER(cuMemAlloc_v2, 3020);
+  return own_status(library, allocate(out, bytes));
+}
+
+void free_for(const Library& library, CUdeviceptr address) {
+  auto& free =
+      library.by_dlsym ? DRIVER_BY(exported_name, cuMemFree_v2, 3020) : DRIVER(cuMemFree_v2, 3020);
+  if (address) free(address);
+}
+
+int create_handle(const Library& library, void** out) {
+  if (!out) return library.when_invalid;
+  TRY(own_status(library, prepare(library)));
+  Handle handle{0, version_number()};
+  TRY(allocate_for(library, &handle.memory,
+                   library_setting(library, "COST", library.default_cost)));
+  // Kept outside the heap, since a host that never destroys a handle does not leak.
+  static Handle handles[1 << 16];
+  static std::atomic<uint16_t> next;
+  *out = &(handles[next++] = handle);
+  return 0;
+}
+
+int destroy_handle(const Library& library, void* handle) {
+  if (!handle) return library.when_invalid;
+  free_for(library, static_cast<Handle*>(handle)->memory);
+  static_cast<Handle*>(handle)->memory = 0;
+  return 0;
+}
+
+int version_property(const Library& library, int which, int* value) {
+  if (!value || which < 0 || which > 2) return library.when_invalid;
+  *value = kVersion[which];
+  return 0;
+}
+
+int version_number(int major_weight) {
+  return kVersion[0] * major_weight + kVersion[1] * 100 + kVersion[2];
+}
+
+}  // namespace gpusim

@@ -1,0 +1,148 @@
+// Code, and the memory that it takes without passing any allocator. Kernels do nothing. An image is
+// either real, and free, or a line of text such as "gpusim: code=64M local=32M heap=1 fault=700".
+#include <cstring>
+
+#include "driver/state.h"
+
+namespace gpusim {
+namespace {
+
+struct Module {
+  CUcontext context = nullptr;  // null for a library, which any context may load
+  uint64_t code = 0;
+  uint64_t local_memory = 0;
+  bool uses_heap = false;
+  int fault = 0;
+  std::set<CUcontext> loaded = {};
+};
+
+// A module's functions and kernels all share its handle.
+using Modules = Handles<void*, Module>;
+
+Module parse(const char* image) {
+  Module module;
+  constexpr std::string_view kMark = "gpusim:";
+  if (std::strncmp(image, kMark.data(), kMark.size()) != 0) return module;
+  for (std::string_view text = image + kMark.size(); !text.empty();) {
+    std::string_view field = take_field(text, ' ');
+    if (field.empty()) continue;
+    const std::string_view key = take_field(field, '=');
+    const uint64_t value = parse_number(field);
+    if (key == "code") {
+      module.code = round_up(value, kPage);
+    } else if (key == "local") {
+      module.local_memory = round_up(value, kPage);
+    } else if (key == "heap") {
+      module.uses_heap = value;
+    } else if (key == "fault") {
+      module.fault = value;
+    } else {
+      die("unknown key in a module image", key);
+    }
+  }
+  return module;
+}
+
+CUresult load_code(void* handle, CUcontext context) {
+  Module* module = the<Modules>().find(handle);
+  if (!module || (module->context && module->context != context)) return CUDA_ERROR_INVALID_HANDLE;
+  if (module->loaded.contains(context)) return CUDA_SUCCESS;
+  const uint64_t heap =
+      module->uses_heap && !context->has_heap ? context->limits[CU_LIMIT_MALLOC_HEAP_SIZE] : 0;
+  TRY(charge(context->device, module->code + heap));
+  context->overhead += heap;
+  context->has_heap |= module->uses_heap;
+  module->loaded.insert(context);
+  return CUDA_SUCCESS;
+}
+
+CUresult unload(void* handle) {
+  const auto node = the<Modules>().all.extract(handle);
+  if (!node) return CUDA_ERROR_INVALID_HANDLE;
+  for (CUcontext context : node.mapped().loaded) refund(context->device, node.mapped().code);
+  return CUDA_SUCCESS;
+}
+
+bool is_eager() { return setting_is("CUDA_MODULE_LOADING", "EAGER"); }
+
+CUresult load_module(void** out, const char* image) {
+  if (!out || !image) return CUDA_ERROR_INVALID_VALUE;
+  Module module = parse(image);
+  module.context = current();
+  *out = the<Modules>().add(module);
+  const CUresult status = is_eager() ? load_code(*out, current()) : CUDA_SUCCESS;
+  if (status) unload(*out);
+  return status;
+}
+
+CUresult load_library(void** out, const char* image, void*, void*, unsigned, void*, void*,
+                      unsigned) {
+  return image ? put(out, the<Modules>().add(parse(image))) : CUDA_ERROR_INVALID_VALUE;
+}
+
+// The launch of a faulting kernel succeeds. Every later call fails.
+CUresult launch(void* function, CUstream stream) {
+  TRY(use_stream(stream));
+  TRY(load_code(function, stream->context));
+  const Module& module = *the<Modules>().find(function);
+  if (capture_of(stream)) return CUDA_SUCCESS;
+  TRY(grow_local_memory(stream->context, module.local_memory));
+  if (module.fault) local().poison[stream->context->device] = module.fault;
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+void unload_modules_of(CUcontext context) {
+  for (auto& [handle, module] : the<Modules>().all) {
+    if (module.loaded.erase(context)) refund(context->device, module.code);
+  }
+  std::erase_if(the<Modules>().all, [&](const auto& m) { return m.second.context == context; });
+}
+
+// In place of a file's name, the two that take one accept an image.
+ALIAS_ENTRY(cuModuleLoad, 2000, kContext, load_module);
+ALIAS_ENTRY(cuModuleLoadData, 2000, kContext, load_module);
+ALIAS_ENTRY(cuModuleLoadFatBinary, 2000, kContext, load_module);
+ALIAS_ENTRY(cuModuleUnload, 2000, kInit, unload);
+ALIAS_ENTRY(cuLibraryLoadData, 12000, kInit, load_library);
+ALIAS_ENTRY(cuLibraryLoadFromFile, 12000, kInit, load_library);
+ALIAS_ENTRY(cuLibraryUnload, 12000, kInit, unload);
+
+ENTRY(cuModuleLoadDataEx, 2010, kContext, void** out, const char* image, unsigned, void*, void*) {
+  return load_module(out, image);
+}
+
+ENTRY(cuModuleGetLoadingMode, 11070, kInit, CUmoduleLoadingMode* mode) {
+  return put(mode, is_eager() ? CU_MODULE_EAGER_LOADING : CU_MODULE_LAZY_LOADING);
+}
+
+ENTRY(cuModuleGetFunction, 2000, kContext, void** out, void* module, const char*) {
+  TRY(load_code(module, current()));
+  return put(out, module);
+}
+
+ENTRY(cuLibraryGetKernel, 12000, kInit, void** out, void* library, const char*) {
+  return the<Modules>().find(library) ? put(out, library) : CUDA_ERROR_INVALID_HANDLE;
+}
+
+ENTRY(cuKernelGetFunction, 12000, kContext, void** out, void* kernel) {
+  return do_cuModuleGetFunction(out, kernel, nullptr);
+}
+
+STREAM_ENTRY(cuLaunchKernel, 4000, ptsz, kInit, void* function, unsigned, unsigned, unsigned,
+             unsigned, unsigned, unsigned, unsigned, CUstream stream, void**, void**) {
+  return launch(function, stream);
+}
+
+STREAM_ENTRY(cuLaunchCooperativeKernel, 9000, ptsz, kInit, void* function, unsigned, unsigned,
+             unsigned, unsigned, unsigned, unsigned, unsigned, CUstream stream, void**) {
+  return launch(function, stream);
+}
+
+STREAM_ENTRY(cuLaunchKernelEx, 11060, ptsz, kInit, const CUlaunchConfig* config, void* function,
+             void**, void**) {
+  return config ? launch(function, config->hStream) : CUDA_ERROR_INVALID_VALUE;
+}
+
+}  // namespace gpusim

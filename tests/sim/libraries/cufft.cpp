@@ -1,0 +1,84 @@
+#include "client/handle.h"
+
+using namespace gpusim;
+
+namespace {
+
+constexpr Library kLibrary{.name = "CUFFT",
+                           .default_cost = 16 * kMiB,
+                           .when_short = 2,
+                           .when_unusable = 5,
+                           .when_invalid = 4,
+                           .by_dlsym = true};
+constexpr int kInvalidPlan = 1;
+
+struct Plan {
+  void* handle;
+  CUdeviceptr work_area;
+};
+Plan plans[1 << 16];
+std::atomic<uint16_t> next_plan;
+
+Plan* find(int id) { return id > 0 && id <= 1 << 16 && plans[id - 1].handle ? &plans[id - 1] : nullptr; }
+
+int create(int* id) {
+  if (!id) return kLibrary.when_invalid;
+  const int index = next_plan++;
+  TRY(create_handle(kLibrary, &plans[index].handle));
+  *id = index + 1;
+  return 0;
+}
+
+int destroy(int id) {
+  Plan* plan = find(id);
+  if (!plan) return kInvalidPlan;
+  free_for(kLibrary, plan->work_area);
+  destroy_handle(kLibrary, plan->handle);
+  *plan = {};
+  return 0;
+}
+
+int make(int id, uint64_t elements, size_t* work) {
+  Plan* plan = find(id);
+  if (!plan || plan->work_area) return kInvalidPlan;
+  if (work) *work = elements * 8;
+  return allocate_for(kLibrary, &plan->work_area, elements * 8);
+}
+
+int create_and_make(int* id, uint64_t elements) {
+  TRY(create(id));
+  const int status = make(*id, elements, nullptr);
+  if (status) destroy(*id);
+  return status;
+}
+
+uint64_t product(int rank, const int* sizes, uint64_t batch) {
+  for (int i = 0; i < rank; ++i) batch *= sizes[i];
+  return batch;
+}
+
+}  // namespace
+
+#define CUFFT(name, params, call) \
+  int name params {               \
+    GPUSIM_ENTER(int);            \
+    return call;                  \
+  }                               \
+  static_assert(true)
+
+CUFFT(cufftCreate, (int* id), create(id));
+CUFFT(cufftDestroy, (int id), destroy(id));
+CUFFT(cufftGetProperty, (int which, int* value), version_property(kLibrary, which, value));
+CUFFT(cufftPlan1d, (int* id, int x, int, int batch), create_and_make(id, 1L * x * batch));
+CUFFT(cufftPlan2d, (int* id, int x, int y, int), create_and_make(id, 1L * x * y));
+CUFFT(cufftPlan3d, (int* id, int x, int y, int z, int), create_and_make(id, 1L * x * y * z));
+CUFFT(cufftPlanMany, (int* id, int rank, int* sizes, int*, int, int, int*, int, int, int, int batch),
+      create_and_make(id, product(rank, sizes, batch)));
+CUFFT(cufftMakePlan1d, (int id, int x, int, int batch, size_t* work),
+      make(id, 1L * x * batch, work));
+CUFFT(cufftMakePlan2d, (int id, int x, int y, int, size_t* work), make(id, 1L * x * y, work));
+CUFFT(cufftMakePlan3d, (int id, int x, int y, int z, int, size_t* work),
+      make(id, 1L * x * y * z, work));
+CUFFT(cufftMakePlanMany,
+      (int id, int rank, int* sizes, int*, int, int, int*, int, int, int, int batch, size_t* work),
+      make(id, product(rank, sizes, batch), work));

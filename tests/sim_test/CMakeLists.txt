@@ -1,0 +1,4 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(sim_test ${sources})
+target_link_libraries(sim_test PRIVATE test_support gpusim_cuda gpusim_nvml gpusim_cudart13)
+gtest_discover_tests(sim_test TEST_PREFIX sim. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
