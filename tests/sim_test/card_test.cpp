@@ -76,7 +76,8 @@ TEST(Card, RacingProcessesNeverExceedIt) {
       pause_at("ready");
       for (int round = 0; round < 300; ++round) {
         CUdeviceptr p;
-        if (cuMemAlloc(&p, 80 * MiB) == CUDA_SUCCESS) OK(cuMemFree(p));
+        if (cuMemAlloc(&p, 80 * MiB) != CUDA_SUCCESS) continue;
+        OK(cuMemFree(p));
       }
       pause_at("done");
     }));

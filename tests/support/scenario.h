@@ -3,8 +3,8 @@
 
 #include <cstdint>
 #include <string>
-#include <tuple>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace support {
@@ -42,7 +42,9 @@ T decode(const char* text) {
 
 template <class Scenario, class... Args>
 void enter([[maybe_unused]] char** arguments) {
-  std::apply(Scenario{}, std::tuple<Args...>{decode<Args>(*arguments++)...});
+  [&]<size_t... index>(std::index_sequence<index...>) {
+    Scenario{}(decode<Args>(arguments[index])...);
+  }(std::index_sequence_for<Args...>());
 }
 
 }  // namespace detail
