@@ -12,23 +12,34 @@
 namespace gpucap::cli {
 namespace {
 
+// The parsers' hints name variables, which would not reach a running process.
+Failure bad_value(const std::string& given, std::string problem) {
+  for (const auto& [name, flag] :
+       {std::pair("GPUCAP_FRACTION_0, GPUCAP_FRACTION_1", "each with --device"),
+        {"GPUCAP_FRACTION", "--fraction"},
+        {"GPUCAP_LIMIT", "--limit"}}) {
+    const std::size_t at = problem.find(name);
+    if (at != std::string::npos) problem.replace(at, std::string_view(name).size(), flag);
+  }
+  return {kBadUsage, given + ": " + problem};
+}
+
 CapSetting read_cap(const Arguments& arguments) {
-  if (arguments.has("limit") == arguments.has("fraction")) {
+  const auto limit = arguments.value("limit");
+  const auto fraction = arguments.value("fraction");
+  CapSetting cap;
+  if (limit && !fraction) {
+    const Parsed<Bytes> size = parse_size(*limit);
+    if (!size.value) throw bad_value("--limit " + *limit, size.problem);
+    if (*size.value == 0) throw Failure(kBadUsage, "0 is not a cap; --fraction 1 lifts one");
+    cap.limit = size.value;
+  } else if (fraction && !limit) {
+    const Parsed<double> share = parse_fraction(*fraction);
+    if (!share.value) throw bad_value("--fraction " + *fraction, share.problem);
+    cap.fraction = share.value;
+  } else {
     throw Failure(kBadUsage, "give either --limit or --fraction");
   }
-  CapSetting cap;
-  if (const auto text = arguments.value("limit")) {
-    const Parsed<Bytes> size = parse_size(*text);
-    cap.limit = size.value;
-    if (size.value > Bytes{0}) return cap;
-    throw Failure(kBadUsage, fmt::format("--limit {}: {}", *text,
-                                         size.value ? "0 is not a cap; --fraction 1 lifts one"
-                                                    : size.problem));
-  }
-  const std::string text = arguments.value("fraction").value_or("");
-  const Parsed<double> share = parse_fraction(text);
-  if (!share.value) throw Failure(kBadUsage, "--fraction " + text + ": " + share.problem);
-  cap.fraction = share.value;
   return cap;
 }
 

@@ -67,7 +67,7 @@ std::string axes(const Scale& scale) {
   std::string svg;
   const double step = std::exp2(std::ceil(std::log2(scale.top / 6)));
   const auto [size_unit, size_name] =
-      step >= kGiB / 2 ? std::pair(kGiB, "GiB") : std::pair(kMiB, "MiB");
+      2 * step >= kGiB ? std::pair(kGiB, "GiB") : std::pair(kMiB, "MiB");
   for (int i = 0; i * step < scale.top; ++i) {
     svg +=
         fmt::format(R"(<path class="grid" d="M{0} {1:.1f}H{2}"/>)"

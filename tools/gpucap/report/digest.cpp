@@ -33,10 +33,11 @@ std::size_t signature(const Event& event) {
   return std::hash<std::string>{}(key);
 }
 
-std::uint64_t times(const Event& event) {
-  const std::uint64_t unreported = std::min(event.repeats.value_or(0), kHuge);
-  if (event.event == "repeated") return unreported;
-  return severity(event) >= Severity::refusal ? 1 + unreported : 0;
+// `repeats` is a running count, so only its rise above `counted` is news.
+std::uint64_t new_repeats(const Event& event, std::uint64_t& counted) {
+  const std::uint64_t rise = less(std::min(event.repeats.value_or(0), kHuge), counted);
+  counted += rise;
+  return rise;
 }
 
 }  // namespace
@@ -57,7 +58,8 @@ std::string Who::name() const {
 std::string Finding::recurrence() const {
   if (times < 2) return {};
   std::vector<std::string> names;
-  for (const Who& process : processes) names.push_back(process.name());
+  names.reserve(processes.size());
+  for (const auto& [process, repeats] : processes) names.push_back(process.name());
   return fmt::format("{} times, in {}{}", times, join(names, ", "),
                      more_processes ? " and more" : "");
 }
@@ -65,7 +67,8 @@ std::string Finding::recurrence() const {
 const Finding* Digest::verdict() const {
   // Backwards, so that the later of two equals wins.
   const auto gravest = std::max_element(findings.rbegin(), findings.rend(), less_grave);
-  return gravest == findings.rend() ? nullptr : &*gravest;
+  if (gravest == findings.rend() || severity(gravest->event) == Severity::note) return nullptr;
+  return &*gravest;
 }
 
 void Digester::add(Event event, std::size_t weight) {
@@ -86,7 +89,7 @@ void Digester::add_to_track(const Event& event, bool always) {
   Track& track = tracks_[key];
   std::tie(track.who, track.device) = key;
   track.peak = std::max({track.peak, event.peak.value_or(0), event.used.value_or(0)});
-  track.failures += times(event);
+  track.failures += (severity(event) >= Severity::refusal) + new_repeats(event, track.repeats);
   if (event.sufficient_cap) track.sufficient_cap = event.sufficient_cap;
   if (event.time < track.time) return;
   track.time = event.time;
@@ -101,12 +104,14 @@ void Digester::add_to_track(const Event& event, bool always) {
 
 void Digester::add_to_findings(Event event, std::size_t weight) {
   Finding& finding = findings_[signature(event)];
-  if (const Who process = who(event); finding.processes.size() < kMaxNamedProcesses) {
-    finding.processes.insert(process);
+  ++finding.times;
+  const Who process = who(event);
+  if (finding.processes.size() < kMaxNamedProcesses || finding.processes.contains(process)) {
+    const std::uint64_t repeats = new_repeats(event, finding.processes[process]);
+    if (severity(event) >= Severity::refusal) finding.times += repeats;
   } else {
-    finding.more_processes |= !finding.processes.contains(process);
+    finding.more_processes = true;
   }
-  finding.times += severity(event) >= Severity::refusal ? times(event) : 1;
   if (finding.weight == 0 || gravity(event) >= gravity(finding.event)) {
     weight_ += weight - finding.weight;
     finding.weight = weight;

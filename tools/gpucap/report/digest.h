@@ -32,7 +32,7 @@ Who who(const Event& event);
 struct Finding {
   Event event;  // The gravest instance, and of those the latest.
   std::uint64_t times = 0;
-  std::set<Who> processes;  // The first few.
+  std::map<Who, std::uint64_t> processes;  // The first few, each with its repeats.
   bool more_processes = false;
   std::size_t weight = 0;
 
@@ -47,7 +47,8 @@ struct Track {
   Millis time = 0;  // Of the event that the figures come from.
   std::optional<Bytes> cap, sufficient_cap;
   Bytes peak = 0;
-  std::uint64_t failures = 0;
+  std::uint64_t failures = 0;  // Exact once the summary, with its total of repeats, has come.
+  std::uint64_t repeats = 0;
   std::vector<UsagePoint> history;
 };
 
@@ -57,8 +58,9 @@ struct Digest {
   std::uint64_t events = 0;
   std::uint64_t dropped_findings = 0;
   bool dropped_tracks = false;
+  bool unread_reports = false;  // Refused lines, or reports in the text format.
 
-  // The latest of the gravest findings; null when there is none.
+  // The latest of the gravest findings; null when nothing went wrong.
   const Finding* verdict() const;
 };
 

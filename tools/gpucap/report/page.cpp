@@ -67,11 +67,11 @@ std::string figures(const Event& event) {
   return html.empty() ? "" : "<dl>" + html + "</dl>\n";
 }
 
-std::string verdict_section(const Finding* finding) {
+std::string verdict_section(const Digest& digest) {
+  const Finding* finding = digest.verdict();
   if (finding == nullptr) {
-    return fmt::format(R"(<section id="verdict" class="good"><span class="badge">healthy</span>)"
-                       "<h1>{}</h1></section>\n",
-                       kAllWell);
+    return fmt::format("<section id=\"verdict\" class=\"{}\"><h1>{}</h1></section>\n",
+                       digest.unread_reports ? "warn" : "good", describe_calm(digest));
   }
   const Event& event = finding->event;
   std::string origin = describe_origin(event);
@@ -227,8 +227,7 @@ const char* tone(Severity severity) {
 std::string render_page(const Digest& digest, const std::vector<std::string>& logs,
                         const std::vector<std::string>& notes) {
   const Finding* verdict = digest.verdict();
-  if (verdict != nullptr && severity(verdict->event) == Severity::note) verdict = nullptr;
-  std::string body = verdict_section(verdict) + render_charts(digest);
+  std::string body = verdict_section(digest) + render_charts(digest);
   if (verdict != nullptr) {
     const Event& event = verdict->event;
     body += section("holders", "Who holds the memory", holders_table(event));
@@ -242,7 +241,8 @@ std::string render_page(const Digest& digest, const std::vector<std::string>& lo
   for (const std::string& note : notes) footer += cell("p", note);
 
   // The page has no script and fetches nothing; the policy has the browser hold it to that.
-  return fmt::format(R"(<!doctype html>
+  return fmt::format(
+      R"(<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -255,9 +255,8 @@ std::string render_page(const Digest& digest, const std::vector<std::string>& lo
 </main>
 </html>
 )",
-                     verdict != nullptr ? escape_html(verdict->event.message) : kAllWell, kStyle,
-                     describe_scope(digest), escape_html(log_names(logs)), body, footer,
-                     GPUCAP_VERSION);
+      verdict != nullptr ? escape_html(verdict->event.message) : describe_calm(digest), kStyle,
+      describe_scope(digest), escape_html(log_names(logs)), body, footer, GPUCAP_VERSION);
 }
 
 }  // namespace gpucap::cli

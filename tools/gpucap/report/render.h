@@ -9,7 +9,8 @@
 
 namespace gpucap::cli {
 
-inline constexpr const char* kAllWell = "no allocation or handle creation failed";
+// What stands in for a verdict when there is none.
+const char* describe_calm(const Digest& digest);
 
 // "7 events from 2 processes".
 std::string describe_scope(const Digest& digest);

@@ -6,11 +6,16 @@
 
 namespace gpucap::cli {
 
+const char* describe_calm(const Digest& digest) {
+  return digest.unread_reports ? "none of the reports shows a failure, but some could not be read"
+                               : "no allocation or handle creation failed";
+}
+
 std::string describe_scope(const Digest& digest) {
   std::set<Who> processes;
   for (const Track& track : digest.tracks) processes.insert(track.who);
   for (const Finding& finding : digest.findings) {
-    processes.insert(finding.processes.begin(), finding.processes.end());
+    for (const auto& [process, repeats] : finding.processes) processes.insert(process);
   }
   return count_of(digest.events, "event") + " from " + (digest.dropped_tracks ? "over " : "") +
          count_of(processes.size(), "process");
@@ -58,8 +63,8 @@ std::string render_digest_text(const Digest& digest, const Terminal& terminal) {
   if (!rows.empty()) text += join(format_table(track_columns(), rows, terminal), "\n") + "\n";
 
   const Finding* verdict = digest.verdict();
-  if (verdict == nullptr || severity(verdict->event) == Severity::note) {
-    return text + terminal.paint(Ink::green, "verdict") + "  " + kAllWell + "\n";
+  if (verdict == nullptr) {
+    return text + "verdict  " + describe_calm(digest) + "\n";
   }
   const Event& event = verdict->event;
   const Ink ink = severity(event) == Severity::recovery ? Ink::green : Ink::red;

@@ -85,7 +85,7 @@ void protect_other_files(const std::string& path) {
   if (!fs::is_regular_file(path, ignored)) return;
   std::string first;
   std::ifstream(path) >> std::setw(16) >> first;
-  if (first.empty() || first.starts_with('<')) return;
+  if (first.empty() || to_upper(first) == "<!DOCTYPE") return;
   throw Failure(kBadUsage, path + " exists and is not a page; give --html another name");
 }
 
@@ -103,6 +103,7 @@ int report(const Arguments& arguments) {
   std::vector<std::string> notes;
   std::set<fs::path> seen;
   bool only_empty_logs = true;
+  bool unread_reports = false;
   for (const std::string& log : arguments.operands) {
     std::error_code not_a_file;
     const fs::path real = fs::canonical(log, not_a_file);
@@ -110,8 +111,10 @@ int report(const Arguments& arguments) {
     const LogTally tally = read_named_log(log, digester);
     add_notes(log == "-" ? "standard input" : log, tally, notes);
     only_empty_logs &= tally.events == 0 && tally.skipped == 0;
+    unread_reports |= tally.refused + tally.text_reports > 0;
   }
   Digest digest = digester.finish();
+  digest.unread_reports = unread_reports;
   add_source_lines(digest, notes);
   if (only_empty_logs) {
     notes.emplace_back(

@@ -38,16 +38,18 @@ std::vector<std::string> take_rest(const Command& command, std::vector<std::stri
   return rest;
 }
 
-// CLI11 reads "--limit=" as "--limit" and takes the next word for its value.
-void refuse_empty_values(const Command& command, const std::vector<std::string>& words) {
+// An unset shell variable leaves an option without its value, and CLI11 would take the next word,
+// even another option: `--group $NAME --limit=1G` would run with no cap.
+void refuse_missing_values(const Command& command, const std::vector<std::string>& words) {
   for (std::size_t i = 1; i < words.size(); ++i) {
     const std::string& word = words[i];
-    const bool joined =
-        word.ends_with('=') && takes_value(command, word.substr(0, word.size() - 1));
-    const bool apart = word.empty() && takes_value(command, words[i - 1]);
-    if (joined || apart) {
-      throw Failure(kBadUsage, (joined ? word : words[i - 1]) + " was given an empty value");
+    const std::string& previous = words[i - 1];
+    if (word.ends_with('=') && takes_value(command, word.substr(0, word.size() - 1))) {
+      throw Failure(kBadUsage, word + " was given an empty value");
     }
+    if (!takes_value(command, previous)) continue;
+    if (word.empty()) throw Failure(kBadUsage, previous + " was given an empty value");
+    if (word.starts_with("--")) throw Failure(kBadUsage, previous + " needs a value");
   }
 }
 
@@ -128,7 +130,7 @@ int dispatch(std::vector<std::string> words) {
   std::vector<std::string> rest;
   if (command != nullptr) {
     if (command->operand.count == Operand::Count::rest) rest = take_rest(*command, words);
-    refuse_empty_values(*command, words);
+    refuse_missing_values(*command, words);
   }
 
   try {
