@@ -39,8 +39,11 @@ void read_flag(const Arguments& arguments, const SettingRow& row, SettingChanges
   std::string value(row.value == nullptr ? "1" : unwrap(*given));
   // To the library an empty value is no value, which for a cap would mean "unlimited".
   if (value.empty()) throw Failure(kBadUsage, "--" + flag + " was given an empty value");
-  // The job and its children may change directory.
-  if (describe_value(row).offer != Offer::nothing) value = std::filesystem::absolute(value);
+  if (describe_value(row).offer != Offer::nothing) {
+    // A shell leaves the tilde of --log=~/job.log alone, and the job may change directory.
+    if (value.starts_with("~/")) value.replace(0, 1, variable("HOME"));
+    value = std::filesystem::absolute(value);
+  }
   changes.set[row.name] = value;
 }
 

@@ -52,14 +52,15 @@ void add_notes(const std::string& log, const LogTally& tally, std::vector<std::s
 }
 
 // Each inlined call becomes a frame: cudaMalloc's own template wrapper is one, and would otherwise
-// hide the user's line.
-void add_source_lines(std::vector<NativeFrame>& stack, SourceLines& sources) {
+// hide the user's line. A holder is named by its first frame, so there such wrappers are left out.
+void add_source_lines(std::vector<NativeFrame>& stack, SourceLines& sources, bool is_holder) {
   std::vector<NativeFrame> resolved;
   for (const NativeFrame& frame : stack) {
     std::vector<SourceLine> lines;
     if (!is_plumbing(frame)) lines = sources.find(frame.module, frame.build_id, frame.offset);
     if (lines.empty()) resolved.push_back(frame);
     for (const SourceLine& line : lines) {
+      if (is_holder && line.file.find("/include/") != std::string::npos) continue;
       NativeFrame& added = resolved.emplace_back(frame);
       if (!line.function.empty()) added.symbol = line.function;
       if (!line.file.empty()) added.source = fmt::format("{}:{}", base_name(line.file), line.line);
@@ -71,8 +72,8 @@ void add_source_lines(std::vector<NativeFrame>& stack, SourceLines& sources) {
 void add_source_lines(Digest& digest, std::vector<std::string>& notes) {
   SourceLines sources;
   for (Finding& finding : digest.findings) {
-    add_source_lines(finding.event.stack, sources);
-    for (Holder& holder : finding.event.holders) add_source_lines(holder.stack, sources);
+    add_source_lines(finding.event.stack, sources, false);
+    for (Holder& holder : finding.event.holders) add_source_lines(holder.stack, sources, true);
   }
   for (const std::string& module : sources.rebuilt()) {
     notes.push_back(module + " is not the build that ran, so its frames have no source lines");
