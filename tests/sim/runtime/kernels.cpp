@@ -47,8 +47,16 @@ int launch(CUstream stream) {
   return run();
 }
 
+int find_kernel(CUfunction* out) {
+  int ordinal;
+  TRY(current_device(&ordinal));
+  if (!kernels[ordinal]) TRY(load_kernel(ordinal));
+  return put(out, kernels[ordinal].load());
+}
+
 }  // namespace
 
+RUNTIME(cudaGetFuncBySymbol, context, (CUfunction * out, const void*), find_kernel(out));
 RUNTIME(cudaLaunchKernel, context,
         (const void*, Dimensions, Dimensions, void**, size_t, CUstream stream), launch(stream));
 RUNTIME(__cudaLaunchKernel, context,

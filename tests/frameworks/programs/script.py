@@ -1,0 +1,43 @@
+"""What the programs share. Each argument of theirs is a step: a function's name, then any numbers
+after colons, as in `hold:512`. Sizes are in MiB. Any other word is a pause."""
+
+import json
+import sys
+
+MiB = 1 << 20
+
+
+def say(**facts):
+    print(json.dumps(facts), flush=True)
+
+
+def pause(mark):
+    say(**{mark: True})
+    sys.stdin.readline()
+
+
+def take_all(allocate, refusal, sizes):
+    """Allocates each size until it is refused. Returns the blocks and their bytes."""
+    blocks, total = [], 0
+    for size in sizes:
+        try:
+            while True:
+                blocks.append(allocate(size * MiB))
+                total += size * MiB
+        except refusal as error:
+            say(refusal=f"{type(error).__name__}: {error}")
+    return blocks, total
+
+
+def run_steps(steps):
+    """Says each step's outcome under its name: "ok", or the error."""
+    for argument in sys.argv[1:]:
+        name, *numbers = argument.split(":")
+        if name not in steps:
+            pause(name)
+            continue
+        try:
+            steps[name](*map(int, numbers))
+            say(**{name: "ok"})
+        except Exception as error:
+            say(**{name: f"{type(error).__name__}: {error}"})

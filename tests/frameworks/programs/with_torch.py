@@ -1,0 +1,84 @@
+import ctypes
+
+import torch
+from script import MiB, run_steps, say, take_all
+
+held = []
+weights = torch.ones(64, 64, device="cuda", requires_grad=True)
+image = torch.ones(1, 3, 32, 32, device="cuda")
+kernel = torch.ones(8, 3, 3, 3, device="cuda")
+say(on_gpu=weights.is_cuda)
+
+
+def tensor(size):
+    return torch.empty(size, dtype=torch.uint8, device="cuda")
+
+
+def sizes():
+    free, total = torch.cuda.mem_get_info()
+    say(free=free, total=total, total_memory=torch.cuda.get_device_properties(0).total_memory)
+
+
+def hold(size):
+    held.append(tensor(size * MiB))
+
+
+def fill():
+    blocks, total = take_all(tensor, torch.OutOfMemoryError, [256, 20])
+    held.extend(blocks)
+    say(filled=total)
+
+
+def drop():
+    held.clear()
+
+
+def matmul():
+    global product
+    product = (weights @ weights).sum()
+
+
+def conv():
+    torch.nn.functional.conv2d(image, kernel)
+
+
+def backward():
+    product.backward()
+
+
+def hoard(count):
+    held.extend(torch.empty(100 * MiB, dtype=torch.uint8, device="cuda") for _ in range(count))
+
+
+def nibble():
+    while True:
+        held.append(torch.empty(20 * MiB, dtype=torch.uint8, device="cuda"))
+
+
+def pin(size):
+    """Leaves one small live tensor in a large cached segment."""
+    tensor(size * MiB)
+    hold(2)
+
+
+def foreign(size):
+    """Allocates beside PyTorch, as NCCL does."""
+    pointer = ctypes.c_uint64()
+    allocate = ctypes.CDLL("libcuda.so.1").cuMemAlloc_v2
+    say(foreign_status=allocate(ctypes.byref(pointer), ctypes.c_size_t(size * MiB)))
+
+
+def capture(size):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        hold(size)
+    graph.replay()
+
+
+def train():
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.Linear(30, 4)).cuda()
+    for _ in range(3):
+        model(image).sum().backward()
+
+
+run_steps(globals())

@@ -1,0 +1,22 @@
+// For functions that frameworks need an answer from, but that have no bearing on memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/calls.h"
+
+// Trailing parameters that the answer does not use may be left out.
+#define ANSWER(name, params, ...)   \
+  extern "C" int name params {      \
+    GPUSIM_ENTER(int);              \
+    __VA_ARGS__;                    \
+    return 0;                       \
+  }                                 \
+  static_assert(true)
+
+// An opaque handle that nothing reads.
+inline void* token() {
+  static std::atomic<uintptr_t> last;
+  return reinterpret_cast<void*>(last += 16);
+}
