@@ -25,7 +25,7 @@ for function in books.gpusim_card_peak, books.gpusim_pid_peak, books.gpusim_pid_
 
 
 class Job:
-    """A running program. It says things as JSON lines on standard output, and pauses on its input."""
+    """A running program. It says things as lines of JSON, and pauses until it reads a line."""
 
     def __init__(self, command, env, files, card):
         self.out, self.err, self.log = (files.with_suffix(s) for s in (".out", ".err", ".log"))

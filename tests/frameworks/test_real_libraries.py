@@ -54,7 +54,12 @@ def assert_is_handed_the_hooks(machine, command, module):
     ids=["cudart12", "cudart13", "cublas", "cudnn"],
 )
 def test_shared_library(machine, root, pattern, function, module):
-    command = [sys.executable, PROGRAMS / "with_real_library.py", next(root.glob(pattern)), function]
+    command = [
+        sys.executable,
+        PROGRAMS / "with_real_library.py",
+        next(root.glob(pattern)),
+        function,
+    ]
     assert_is_handed_the_hooks(machine, command, module)
 
 
@@ -62,5 +67,8 @@ def test_static_runtime(machine):
     program = machine.folder / "static_runtime"
     runtime = next(CUDA_13.glob("lib*/libcudart_static.a"))
     source = PROGRAMS / "static_runtime.c"
-    subprocess.run(["g++", "-xc", source, "-xnone", runtime, "-ldl", "-lrt", "-pthread", "-o", program], check=True)
+    subprocess.run(
+        ["g++", "-xc", source, "-xnone", runtime, "-ldl", "-lrt", "-pthread", "-o", program],
+        check=True,
+    )
     assert_is_handed_the_hooks(machine, [program], program.name)

@@ -86,7 +86,8 @@ def test_without_gpucap_the_first_process_leaves_the_second_nothing(machine):
 
 
 @pytest.mark.parametrize(
-    "mode", [{}, {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}, {"TF_GPU_ALLOCATOR": "cuda_malloc_async"}],
+    "mode",
+    [{}, {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}, {"TF_GPU_ALLOCATOR": "cuda_malloc_async"}],
     ids=["default", "growth", "async"],
 )
 def test_each_allocator_fails_in_its_usual_way_at_the_cap(machine, mode):

@@ -31,9 +31,9 @@ Signature* lookup(const char* library, const char* name) {
 }
 
 // A test whose body runs in a process of its own, with a context on an 8 GiB card.
-#define GPU_TEST(suite, name)                                                  \
-  static void suite##name();                                                   \
-  TEST(suite, name) {                                                          \
+#define GPU_TEST(suite, name)                                                \
+  static void suite##name();                                                 \
+  TEST(suite, name) {                                                        \
     EXPECT_TRUE(bare().run([] { open_context(), suite##name(); }).passed()); \
-  }                                                                            \
+  }                                                                          \
   static void suite##name()

@@ -19,7 +19,8 @@ std::string sanitizer_runtime() {
   for (const char* name : {"__asan_init", "__tsan_init"}) {
     Dl_info info;
     const void* symbol = dlsym(RTLD_DEFAULT, name);
-    if (symbol && dladdr(symbol, &info) && contains(info.dli_fname, "san.so")) return info.dli_fname;
+    if (symbol && dladdr(symbol, &info) && contains(info.dli_fname, "san.so"))
+      return info.dli_fname;
   }
   return "";
 }

@@ -28,9 +28,9 @@ std::string build_path(const std::string& relative);  // "lib/libgpucap.so", "si
 std::string read_file(const std::string& path);       // empty if it is missing
 void write_file(const std::string& path, const std::string& text);
 
-// A fresh card, a private GPUCAP_STATE_DIR and a scratch folder. Children have gpucap preloaded, and
-// none of the caller's GPUCAP_, GPUSIM_ or CUDA_ variables. A copy shares the card and the folders,
-// and has its own settings.
+// A fresh card, a private GPUCAP_STATE_DIR and a scratch folder. Children have gpucap preloaded,
+// and none of the caller's GPUCAP_, GPUSIM_ or CUDA_ variables. A copy shares the card and the
+// folders, and has its own settings.
 class Machine {
  public:
   Machine();
@@ -46,7 +46,8 @@ class Machine {
   // Which folder of build/sim is on LD_LIBRARY_PATH: "", "cuda10", "wsl", "no-nvml" or "no-driver".
   Machine& driver(const std::string& variant);
   Machine& timeout(int seconds);
-  // Starts children through a command, such as {"unshare", "--pid", "--fork"}, which is not preloaded.
+  // Starts children through a command, such as {"unshare", "--pid", "--fork"}, which is not
+  // preloaded.
   Machine& launcher(std::vector<std::string> command);
 
   // Runs a lambda that captures nothing in a new process of this test program. Its arguments are

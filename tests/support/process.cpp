@@ -25,13 +25,16 @@ std::vector<char*> pointers_to(const std::vector<std::string>& words) {
 
 size_t count(const std::string& text, const std::string& part) {
   size_t found = 0;
-  for (size_t at = text.find(part); at != text.npos; at = text.find(part, at + part.size())) ++found;
+  for (size_t at = text.find(part); at != text.npos; at = text.find(part, at + part.size()))
+    ++found;
   return found;
 }
 
 std::ostream& operator<<(std::ostream& stream, const Outcome& outcome) {
   return stream << (outcome.timed_out ? "timed out, " : "") << "status " << outcome.status
-                << "\n--- stdout\n" << outcome.out << "--- stderr\n" << outcome.err << "---\n";
+                << "\n--- stdout\n"
+                << outcome.out << "--- stderr\n"
+                << outcome.err << "---\n";
 }
 
 testing::AssertionResult Outcome::passed() const {

@@ -43,7 +43,8 @@ class Process {
   std::string out() const;
   std::string err() const;
 
-  // Waits until standard output or error holds the text. Fails if the child ends or times out first.
+  // Waits until standard output or error holds the text. Fails if the child ends or times out
+  // first.
   testing::AssertionResult await(const std::string& text) const;
   // Lets a scenario go on from pause_at.
   void resume() const { send("\n"); }

@@ -44,7 +44,8 @@ template <class Scenario, class... Args>
 void enter([[maybe_unused]] char** arguments) {
   [&]<size_t... index>(std::index_sequence<index...>) {
     Scenario{}(decode<Args>(arguments[index])...);
-  }(std::index_sequence_for<Args...>());
+  }
+  (std::index_sequence_for<Args...>());
 }
 
 }  // namespace detail

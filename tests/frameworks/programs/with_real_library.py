@@ -1,4 +1,4 @@
-"""Calls one of NVIDIA's own libraries: its path, then a function whose first parameter is an output."""
+"""Takes the path of one of NVIDIA's own libraries, and a function to call with an output."""
 
 import ctypes
 import sys

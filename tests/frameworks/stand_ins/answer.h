@@ -7,12 +7,12 @@
 #include "core/calls.h"
 
 // Trailing parameters that the answer does not use may be left out.
-#define ANSWER(name, params, ...)   \
-  extern "C" int name params {      \
-    GPUSIM_ENTER(int);              \
-    __VA_ARGS__;                    \
-    return 0;                       \
-  }                                 \
+#define ANSWER(name, params, ...) \
+  extern "C" int name params {    \
+    GPUSIM_ENTER(int);            \
+    __VA_ARGS__;                  \
+    return 0;                     \
+  }                               \
   static_assert(true)
 
 // An opaque handle that nothing reads.

@@ -12,7 +12,8 @@ constexpr int kKnobInfo = 1302;
 constexpr int kEngineCount = 802;
 
 void get_attribute(int name, int type, int64_t room, int64_t* count, void* values) {
-  const bool has_one = type == kInt64 || (type == kDescriptor && name != kKnobChoices && name != kKnobInfo);
+  const bool has_one =
+      type == kInt64 || (type == kDescriptor && name != kKnobChoices && name != kKnobInfo);
   if (count) *count = has_one;
   if (type == kInt64 && room && values) *static_cast<int64_t*>(values) = name == kEngineCount;
 }

@@ -23,6 +23,7 @@ CUDA_VERSION = 12080
 # The simulator's part, and the version to pose as.
 LIBRARIES = {
     "libcuda.so.1": ("driver", "570,0,0"),
+    "libnvidia-ml.so.1": ("nvml", "570,0,0"),
     "libcudart.so.12": ("runtime", "12,8,0"),
     "libcublas.so.12": ("cublas", "12,8,4"),
     "libcublasLt.so.12": ("cublas_lt", "12,8,4"),
@@ -32,12 +33,12 @@ LIBRARIES = {
     "libcusolver.so.11": ("cusolver", "11,7,3"),
     "libcusparse.so.12": ("cusparse", "12,5,8"),
 }
-UNCHANGED = ["libgpusim.so", "libcudnn_graph.so.9", "libnvidia-ml.so.1"]
+UNCHANGED = ["libgpusim.so", "libcudnn_graph.so.9"]
 
 
 def functions(*nm_arguments: str | Path) -> set[str]:
     listing = subprocess.check_output(["nm", "--defined-only", *nm_arguments], text=True)
-    return set(re.findall(r" T ((?:cu|__cuda)\w+)", listing))
+    return set(re.findall(r" T ((?:cu|__cuda|nvml)\w+)", listing))
 
 
 def missing_driver_functions(present: set[str]) -> str:
@@ -48,6 +49,13 @@ def missing_driver_functions(present: set[str]) -> str:
     rows = (f"ALIAS_ENTRY({name}, 0, 0, nothing);\n" for name in sorted(names - present))
     head = '#include "driver/entry.h"\nstatic CUresult nothing() { return CUDA_SUCCESS; }\n'
     return head + "".join(rows)
+
+
+def missing_nvml_functions(present: set[str]) -> str:
+    """The names that pynvml knows. Each answers "not supported"."""
+    names = set(re.findall(r'Pointer\("(nvml\w+)"', (WHEELS.parent / "pynvml.py").read_text()))
+    rows = (f'extern "C" int {name}() {{ return 3; }}\n' for name in sorted(names - present))
+    return "".join(rows)
 
 
 def missing_library_functions(soname: str, present: set[str]) -> str:
@@ -68,15 +76,17 @@ def build_library(soname: str, build: Path, out: Path) -> None:
         answers.append(work / f"{part}.o")
         subprocess.run([*compiler, "-c", HERE / f"{part}.cpp", "-o", answers[0]], check=True)
     present = functions(archive, *answers)
-    is_driver = part == "driver"
     rest = work / f"{part}.cpp"
-    rest.write_text(
-        missing_driver_functions(present)
-        if is_driver
-        else missing_library_functions(soname, present)
-    )
+    symbol_version = ""
+    if part == "driver":
+        rest.write_text(missing_driver_functions(present))
+    elif part == "nvml":
+        rest.write_text(missing_nvml_functions(present))
+    else:
+        rest.write_text(missing_library_functions(soname, present))
+        symbol_version = soname
     script = work / f"{part}.map"
-    script.write_text(("" if is_driver else soname) + " { global: cu*; __cuda*; local: *; };\n")
+    script.write_text(symbol_version + " { global: cu*; __cuda*; nvml*; local: *; };\n")
 
     compiler += [f'-DGPUSIM_SONAME="{soname}"', f"-DGPUSIM_VERSION={version}"]
     compiler += [f"-DGPUSIM_CUDA_VERSION={CUDA_VERSION}", SIM / "core/identity.cpp", rest, *answers]

@@ -37,10 +37,10 @@ struct DriverFunction<CUresult(Params...)> {
 
 }  // namespace gpusim
 
-#define GPUSIM_LINK(Signature, name, version, lookup)                             \
-  ([]() -> auto& {                                                                \
+#define GPUSIM_LINK(Signature, name, version, lookup)                               \
+  ([]() -> auto& {                                                                  \
     static constinit gpusim::DriverFunction<Signature> link{name, version, lookup}; \
-    return link;                                                                  \
+    return link;                                                                    \
   }())
 
 // A callable for the export `name`, asked for as of CUDA `version`.

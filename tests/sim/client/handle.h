@@ -37,16 +37,16 @@ int version_number(int major_weight = 10000);
 
 // A library's creation, destruction and version query. A generator's creation also takes a type.
 #define HANDLE_FUNCTIONS(library, create, destroy, get_property, ...) \
-  int create(void** out __VA_OPT__(, ) __VA_ARGS__) { \
- GPUSIM_ENTER(int); \
- return gpusim::create_handle(library, out); \
- } \
- int destroy(void* handle) { \
- GPUSIM_ENTER(int); \
- return gpusim::destroy_handle(library, handle); \
- } \
- int get_property(int which, int* value) { \
- GPUSIM_ENTER(int); \
- return gpusim::version_property(library, which, value); \
- } \
- static_assert(true)
+  int create(void** out __VA_OPT__(, ) __VA_ARGS__) {                 \
+    GPUSIM_ENTER(int);                                                \
+    return gpusim::create_handle(library, out);                       \
+  }                                                                   \
+  int destroy(void* handle) {                                         \
+    GPUSIM_ENTER(int);                                                \
+    return gpusim::destroy_handle(library, handle);                   \
+  }                                                                   \
+  int get_property(int which, int* value) {                           \
+    GPUSIM_ENTER(int);                                                \
+    return gpusim::version_property(library, which, value);           \
+  }                                                                   \
+  static_assert(true)

@@ -76,7 +76,7 @@ CUresult create(void** out, const CUDA_ARRAY3D_DESCRIPTOR* shape, unsigned level
 template <class Shape>
 CUresult create_from(void** out, const Shape* given) {
   if (!given) return CUDA_ERROR_INVALID_VALUE;
-  CUDA_ARRAY3D_DESCRIPTOR shape{given->Width, given->Height,      0,
+  CUDA_ARRAY3D_DESCRIPTOR shape{given->Width,  given->Height,      0,
                                 given->Format, given->NumChannels, 0};
   if constexpr (requires { given->Depth; }) {
     shape.Depth = given->Depth;

@@ -1,5 +1,6 @@
 // How a driver function is declared. One ENTRY gives its export, its row for cuGetProcAddress, its
-// call count, its faults and its common checks. CMake reads the names and versions from these lines.
+// call count, its faults and its common checks. CMake reads the names and versions from these
+// lines.
 #pragma once
 
 #include <cuda.h>
@@ -7,8 +8,8 @@
 #include "core/calls.h"
 #include "driver/jump.h"
 
-#define TRY(call)                                       \
-  do {                                                  \
+#define TRY(call)                                    \
+  do {                                               \
     if (const CUresult tried = (call)) return tried; \
   } while (false)
 
@@ -65,15 +66,15 @@ struct Gate<entry, body> {
   gpusim::Entry entry##id{{"libcuda.so.1", name}, since, needs, export##id, &slot##id};    \
   [[gnu::used, gnu::section("gpusim_entries")]] gpusim::Entry* row##id = &entry##id
 
-#define ENTRY(name, since, needs, ...)                    \
-  static CUresult do_##name(__VA_ARGS__);                 \
+#define ENTRY(name, since, needs, ...)                 \
+  static CUresult do_##name(__VA_ARGS__);              \
   GPUSIM_ROW(_##name, #name, since, needs, do_##name); \
   static CUresult do_##name(__VA_ARGS__)
 
 // Also gives the variant for the per-thread default stream, whose suffix is ptsz or ptds.
-#define STREAM_ENTRY(name, since, suffix, needs, ...)                                          \
-  static CUresult do_##name(__VA_ARGS__);                                                      \
-  GPUSIM_ROW(_##name, #name, since, needs, do_##name);                                         \
+#define STREAM_ENTRY(name, since, suffix, needs, ...)                                        \
+  static CUresult do_##name(__VA_ARGS__);                                                    \
+  GPUSIM_ROW(_##name, #name, since, needs, do_##name);                                       \
   GPUSIM_ROW(_##name##_##suffix, #name "_" #suffix, since, (needs) | kPerThread, do_##name); \
   static CUresult do_##name(__VA_ARGS__)
 

@@ -5,10 +5,10 @@
 #include "core/config.h"
 #include "driver/jump.h"
 
-#define EXPORT(name)                \
-  extern "C" {                      \
-  [[gnu::used]] void* slot_##name;  \
-  }                                 \
+#define EXPORT(name)               \
+  extern "C" {                     \
+  [[gnu::used]] void* slot_##name; \
+  }                                \
   GPUSIM_EXPORT_JUMP(#name, "slot_" #name);
 #include "driver_exports.inc"
 #undef EXPORT

@@ -43,7 +43,8 @@ struct CUctx_st {
   bool has_heap = false;
   std::map<CUlimit, size_t> limits;
   // Room in shared pages: those with 64-bit addresses, then those with 32-bit ones.
-  gpusim::Extents shared_pages[2] = {gpusim::Extents(gpusim::kPage), gpusim::Extents(gpusim::kPage)};
+  gpusim::Extents shared_pages[2] = {gpusim::Extents(gpusim::kPage),
+                                     gpusim::Extents(gpusim::kPage)};
   CUstream_st legacy_stream;
   std::map<const void*, CUstream_st> thread_streams;
 };

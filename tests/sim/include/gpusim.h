@@ -30,7 +30,8 @@ void gpusim_reset_peaks(void);
 void gpusim_set_neighbour(const char* card, int device, uint64_t bytes);
 /* Charges (or, if negative, refunds) this process behind every allocator's back. 0 if it fitted. */
 int gpusim_grow(int device, int64_t bytes);
-/* As if a kernel had failed with `status`: the process's contexts on the device keep returning it. */
+/* As if a kernel had failed with `status`: the process's contexts on the device keep returning it.
+ */
 void gpusim_poison(int device, int status);
 /* "GPU-..." or "MIG-...". */
 const char* gpusim_uuid(int device);
@@ -40,7 +41,8 @@ const char* gpusim_uuid(int device);
 uint64_t gpusim_calls(const char* pattern);
 /* The name of the index'th distinct function called so far, or NULL past the last. */
 const char* gpusim_called(int index);
-/* From the nth matching call after now (1 is the next), `times` calls (0 is all) return `status`. */
+/* From the nth matching call after now (1 is the next), `times` calls (0 is all) return `status`.
+ */
 void gpusim_fail(const char* pattern, int status, uint64_t nth, uint64_t times);
 void gpusim_clear_faults(void);
 

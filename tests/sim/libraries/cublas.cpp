@@ -1,6 +1,10 @@
 #include "client/handle.h"
 
-constexpr gpusim::Library kLibrary{.name = "CUBLAS", .default_cost = 64 * gpusim::kMiB, .when_short = 3, .when_unusable = 1, .when_invalid = 7};
+constexpr gpusim::Library kLibrary{.name = "CUBLAS",
+                                   .default_cost = 64 * gpusim::kMiB,
+                                   .when_short = 3,
+                                   .when_unusable = 1,
+                                   .when_invalid = 7};
 
 HANDLE_FUNCTIONS(kLibrary, cublasCreate_v2, cublasDestroy_v2, cublasGetProperty);
 

@@ -1,6 +1,10 @@
 #include "client/handle.h"
 
-constexpr gpusim::Library kLibrary{.name = "CUBLASLT", .default_cost = 8 * gpusim::kMiB, .when_short = 3, .when_unusable = 1, .when_invalid = 7};
+constexpr gpusim::Library kLibrary{.name = "CUBLASLT",
+                                   .default_cost = 8 * gpusim::kMiB,
+                                   .when_short = 3,
+                                   .when_unusable = 1,
+                                   .when_invalid = 7};
 
 HANDLE_FUNCTIONS(kLibrary, cublasLtCreate, cublasLtDestroy, cublasLtGetProperty);
 

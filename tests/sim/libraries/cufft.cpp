@@ -19,7 +19,9 @@ struct Plan {
 Plan plans[1 << 16];
 std::atomic<uint16_t> next_plan;
 
-Plan* find(int id) { return id > 0 && id <= 1 << 16 && plans[id - 1].handle ? &plans[id - 1] : nullptr; }
+Plan* find(int id) {
+  return id > 0 && id <= 1 << 16 && plans[id - 1].handle ? &plans[id - 1] : nullptr;
+}
 
 int create(int* id) {
   if (!id) return kLibrary.when_invalid;
@@ -72,7 +74,8 @@ CUFFT(cufftGetProperty, (int which, int* value), version_property(kLibrary, whic
 CUFFT(cufftPlan1d, (int* id, int x, int, int batch), create_and_make(id, 1L * x * batch));
 CUFFT(cufftPlan2d, (int* id, int x, int y, int), create_and_make(id, 1L * x * y));
 CUFFT(cufftPlan3d, (int* id, int x, int y, int z, int), create_and_make(id, 1L * x * y * z));
-CUFFT(cufftPlanMany, (int* id, int rank, int* sizes, int*, int, int, int*, int, int, int, int batch),
+CUFFT(cufftPlanMany,
+      (int* id, int rank, int* sizes, int*, int, int, int*, int, int, int, int batch),
       create_and_make(id, product(rank, sizes, batch)));
 CUFFT(cufftMakePlan1d, (int id, int x, int, int batch, size_t* work),
       make(id, 1L * x * batch, work));

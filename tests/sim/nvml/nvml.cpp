@@ -3,8 +3,8 @@
 #include <nvml.h>
 #include <unistd.h>
 #include <cstdio>
-#include <cstring>
 #include <cstdlib>
+#include <cstring>
 
 #include "core/calls.h"
 #include "core/card.h"
@@ -19,7 +19,7 @@ namespace {
 constexpr int kHostPidOffset = 5'000'000;  // above any real pid
 
 nvmlDevice_st handles[2 * kMaxDevices];  // a device's, then its parent's
-std::atomic<int> initialised_by;  // a pid, as a forked child must initialise again
+std::atomic<int> initialised_by;         // a pid, as a forked child must initialise again
 std::atomic<int> references;
 
 bool mode_is(const char* mode) { return setting_is("GPUSIM_NVML", mode); }
@@ -202,7 +202,8 @@ SYSTEM(nvmlDeviceGetHandleByPciBusId_v2, (const char* id, nvmlDevice_t* out), by
 DEVICE(nvmlDeviceGetName, (nvmlDevice_t gpu, char* out, unsigned size),
        put_text(out, size, kDeviceName));
 DEVICE(nvmlDeviceGetUUID, (nvmlDevice_t gpu, char* out, unsigned size),
-       put_text(out, size, is_parent(gpu) ? device_of(gpu).gpu_uuid_text : device_of(gpu).uuid_text));
+       put_text(out, size,
+                is_parent(gpu) ? device_of(gpu).gpu_uuid_text : device_of(gpu).uuid_text));
 DEVICE(nvmlDeviceGetIndex, (nvmlDevice_t gpu, unsigned* out),
        put(out, is_instance(gpu) ? device_of(gpu).instance : device_of(gpu).gpu));
 DEVICE(nvmlDeviceGetComputeMode, (nvmlDevice_t gpu, nvmlComputeMode_t* out),
@@ -225,13 +226,13 @@ DEVICE(nvmlDeviceGetDeviceHandleFromMigDeviceHandle, (nvmlDevice_t gpu, nvmlDevi
        is_instance(gpu) ? put(out, gpu_handle(index_of(gpu))) : NVML_ERROR_INVALID_ARGUMENT);
 
 // Every simulated process is a compute process.
-#define PROCESS_LISTS(suffix, Info)                                                         \
-  DEVICE(nvmlDeviceGetComputeRunningProcesses##suffix, (nvmlDevice_t gpu, unsigned* count, Info* out), \
-         processes(gpu, count, out));                                                       \
-  DEVICE(nvmlDeviceGetGraphicsRunningProcesses##suffix, (nvmlDevice_t gpu, unsigned* count, Info*), \
-         put(count, 0));                                                                    \
-  DEVICE(nvmlDeviceGetMPSComputeRunningProcesses##suffix, (nvmlDevice_t gpu, unsigned* count, Info*), \
-         put(count, 0))
+#define PROCESS_LISTS(suffix, Info)                                                   \
+  DEVICE(nvmlDeviceGetComputeRunningProcesses##suffix,                                \
+         (nvmlDevice_t gpu, unsigned* count, Info* out), processes(gpu, count, out)); \
+  DEVICE(nvmlDeviceGetGraphicsRunningProcesses##suffix,                               \
+         (nvmlDevice_t gpu, unsigned* count, Info*), put(count, 0));                  \
+  DEVICE(nvmlDeviceGetMPSComputeRunningProcesses##suffix,                             \
+         (nvmlDevice_t gpu, unsigned* count, Info*), put(count, 0))
 
 PROCESS_LISTS(, nvmlProcessInfo_v1_t);
 PROCESS_LISTS(_v2, nvmlProcessInfo_v2_t);

@@ -85,7 +85,7 @@ RUNTIME(cudaDeviceCanAccessPeer, driver, (int* can, int ordinal, int peer),
         DRIVER(cuDeviceCanAccessPeer, 4000)(can, ordinal, peer));
 RUNTIME(cudaDeviceSetLimit, context, (CUlimit limit, size_t value),
         DRIVER(cuCtxSetLimit, 3010)(limit, value));
-RUNTIME(cudaDeviceGetLimit, context, (size_t* value, CUlimit limit),
+RUNTIME(cudaDeviceGetLimit, context, (size_t * value, CUlimit limit),
         DRIVER(cuCtxGetLimit, 3010)(value, limit));
 RUNTIME(cudaDeviceGetStreamPriorityRange, context, (int* least, int* greatest),
         DRIVER(cuCtxGetStreamPriorityRange, 5050)(least, greatest));

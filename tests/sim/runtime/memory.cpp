@@ -31,10 +31,10 @@ int allocate_array(CUarray* out, const cudaChannelFormatDesc* format, cudaExtent
 int pointer_attributes(cudaPointerAttributes* out, CUdeviceptr address) {
   if (!out) return CUDA_ERROR_INVALID_VALUE;
   unsigned managed = 0;
-  CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                 CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                                 CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
-                                 CU_POINTER_ATTRIBUTE_HOST_POINTER, CU_POINTER_ATTRIBUTE_IS_MANAGED};
+  CUpointer_attribute names[] = {
+      CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+      CU_POINTER_ATTRIBUTE_DEVICE_POINTER, CU_POINTER_ATTRIBUTE_HOST_POINTER,
+      CU_POINTER_ATTRIBUTE_IS_MANAGED};
   void* values[] = {&out->type, &out->device, &out->devicePointer, &out->hostPointer, &managed};
   TRY(DRIVER(cuPointerGetAttributes, 7000)(5, names, values, address));
   if (managed) out->type = cudaMemoryTypeManaged;
@@ -43,24 +43,24 @@ int pointer_attributes(cudaPointerAttributes* out, CUdeviceptr address) {
 
 }  // namespace
 
-RUNTIME(cudaMalloc, context, (CUdeviceptr* out, size_t bytes), allocate(out, bytes));
+RUNTIME(cudaMalloc, context, (CUdeviceptr * out, size_t bytes), allocate(out, bytes));
 RUNTIME(cudaFree, context, (CUdeviceptr address),
         address ? DRIVER(cuMemFree_v2, 3020)(address) : 0);
-RUNTIME(cudaMemGetInfo, context, (size_t* free, size_t* total),
+RUNTIME(cudaMemGetInfo, context, (size_t * free, size_t* total),
         DRIVER(cuMemGetInfo_v2, 3020)(free, total));
-RUNTIME(cudaMallocPitch, context, (CUdeviceptr* out, size_t* pitch, size_t width, size_t height),
+RUNTIME(cudaMallocPitch, context, (CUdeviceptr * out, size_t* pitch, size_t width, size_t height),
         DRIVER(cuMemAllocPitch_v2, 3020)(out, pitch, width, height, 4));
-RUNTIME(cudaMallocManaged, context, (CUdeviceptr* out, size_t bytes, unsigned flags),
+RUNTIME(cudaMallocManaged, context, (CUdeviceptr * out, size_t bytes, unsigned flags),
         DRIVER(cuMemAllocManaged, 6000)(out, bytes, flags));
 RUNTIME(cudaMallocArray, context,
-        (CUarray* out, const cudaChannelFormatDesc* format, size_t width, size_t height,
+        (CUarray * out, const cudaChannelFormatDesc* format, size_t width, size_t height,
          unsigned flags),
         allocate_array(out, format, {width, height, 0}, flags));
 RUNTIME(cudaMalloc3DArray, context,
-        (CUarray* out, const cudaChannelFormatDesc* format, cudaExtent extent, unsigned flags),
+        (CUarray * out, const cudaChannelFormatDesc* format, cudaExtent extent, unsigned flags),
         allocate_array(out, format, extent, flags));
 RUNTIME(cudaFreeArray, context, (CUarray array), array ? DRIVER(cuArrayDestroy, 2000)(array) : 0);
-RUNTIME(cudaPointerGetAttributes, driver, (cudaPointerAttributes* out, CUdeviceptr address),
+RUNTIME(cudaPointerGetAttributes, driver, (cudaPointerAttributes * out, CUdeviceptr address),
         pointer_attributes(out, address));
 
 RUNTIME(cudaMallocHost, context, (void** out, size_t bytes), allocate_host(out, bytes, 0));
@@ -71,24 +71,24 @@ RUNTIME(cudaHostRegister, context, (void* pointer, size_t bytes, unsigned flags)
         DRIVER(cuMemHostRegister_v2, 6050)(pointer, bytes, flags));
 RUNTIME(cudaHostUnregister, context, (void* pointer), DRIVER(cuMemHostUnregister, 4000)(pointer));
 
-RUNTIME(cudaMallocAsync, context, (CUdeviceptr* out, size_t bytes, CUstream stream),
+RUNTIME(cudaMallocAsync, context, (CUdeviceptr * out, size_t bytes, CUstream stream),
         DRIVER(cuMemAllocAsync, 11020)(out, bytes, stream));
-RUNTIME(cudaMallocAsync_ptsz, context, (CUdeviceptr* out, size_t bytes, CUstream stream),
+RUNTIME(cudaMallocAsync_ptsz, context, (CUdeviceptr * out, size_t bytes, CUstream stream),
         DRIVER_BY(per_thread_stream, cuMemAllocAsync, 11020)(out, bytes, stream));
 RUNTIME(cudaMallocFromPoolAsync, context,
-        (CUdeviceptr* out, size_t bytes, CUmemoryPool pool, CUstream stream),
+        (CUdeviceptr * out, size_t bytes, CUmemoryPool pool, CUstream stream),
         DRIVER(cuMemAllocFromPoolAsync, 11020)(out, bytes, pool, stream));
 RUNTIME(cudaFreeAsync, context, (CUdeviceptr address, CUstream stream),
         DRIVER(cuMemFreeAsync, 11020)(address, stream));
 RUNTIME(cudaFreeAsync_ptsz, context, (CUdeviceptr address, CUstream stream),
         DRIVER_BY(per_thread_stream, cuMemFreeAsync, 11020)(address, stream));
-RUNTIME(cudaDeviceGetDefaultMemPool, driver, (CUmemoryPool* out, int ordinal),
+RUNTIME(cudaDeviceGetDefaultMemPool, driver, (CUmemoryPool * out, int ordinal),
         DRIVER(cuDeviceGetDefaultMemPool, 11020)(out, ordinal));
-RUNTIME(cudaDeviceGetMemPool, driver, (CUmemoryPool* out, int ordinal),
+RUNTIME(cudaDeviceGetMemPool, driver, (CUmemoryPool * out, int ordinal),
         DRIVER(cuDeviceGetMemPool, 11020)(out, ordinal));
 RUNTIME(cudaDeviceSetMemPool, driver, (int ordinal, CUmemoryPool pool),
         DRIVER(cuDeviceSetMemPool, 11020)(ordinal, pool));
-RUNTIME(cudaMemPoolCreate, driver, (CUmemoryPool* out, const CUmemPoolProps* props),
+RUNTIME(cudaMemPoolCreate, driver, (CUmemoryPool * out, const CUmemPoolProps* props),
         DRIVER(cuMemPoolCreate, 11020)(out, props));
 RUNTIME(cudaMemPoolDestroy, driver, (CUmemoryPool pool), DRIVER(cuMemPoolDestroy, 11020)(pool));
 RUNTIME(cudaMemPoolTrimTo, driver, (CUmemoryPool pool, size_t keep),

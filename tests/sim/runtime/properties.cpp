@@ -83,9 +83,9 @@ int properties(cudaDeviceProp* out, int ordinal, size_t size) {
 
 }  // namespace
 
-RUNTIME(cudaGetDeviceProperties, driver, (cudaDeviceProp* out, int ordinal),
+RUNTIME(cudaGetDeviceProperties, driver, (cudaDeviceProp * out, int ordinal),
         properties(out, ordinal, kCudaVersion >= 13000 ? sizeof *out : kSizeIn10));
-RUNTIME(cudaGetDeviceProperties_v2, driver, (cudaDeviceProp* out, int ordinal),
+RUNTIME(cudaGetDeviceProperties_v2, driver, (cudaDeviceProp * out, int ordinal),
         properties(out, ordinal, kSizeIn12));
 
 }  // namespace gpusim

@@ -3,10 +3,10 @@
 
 namespace gpusim {
 
-RUNTIME(cudaStreamCreate, context, (CUstream* out), DRIVER(cuStreamCreate, 2000)(out, 0));
-RUNTIME(cudaStreamCreateWithFlags, context, (CUstream* out, unsigned flags),
+RUNTIME(cudaStreamCreate, context, (CUstream * out), DRIVER(cuStreamCreate, 2000)(out, 0));
+RUNTIME(cudaStreamCreateWithFlags, context, (CUstream * out, unsigned flags),
         DRIVER(cuStreamCreate, 2000)(out, flags));
-RUNTIME(cudaStreamCreateWithPriority, context, (CUstream* out, unsigned flags, int priority),
+RUNTIME(cudaStreamCreateWithPriority, context, (CUstream * out, unsigned flags, int priority),
         DRIVER(cuStreamCreateWithPriority, 5050)(out, flags, priority));
 RUNTIME(cudaStreamDestroy, context, (CUstream stream), DRIVER(cuStreamDestroy_v2, 4000)(stream));
 RUNTIME(cudaStreamQuery, context, (CUstream stream), DRIVER(cuStreamQuery, 2000)(stream));
@@ -21,8 +21,8 @@ RUNTIME(cudaStreamGetPriority, context, (CUstream stream, int* priority),
 RUNTIME(cudaLaunchHostFunc, context, (CUstream stream, CUhostFn host_function, void* data),
         DRIVER(cuLaunchHostFunc, 10000)(stream, host_function, data));
 
-RUNTIME(cudaEventCreate, context, (CUevent* out), DRIVER(cuEventCreate, 2000)(out, 0));
-RUNTIME(cudaEventCreateWithFlags, context, (CUevent* out, unsigned flags),
+RUNTIME(cudaEventCreate, context, (CUevent * out), DRIVER(cuEventCreate, 2000)(out, 0));
+RUNTIME(cudaEventCreateWithFlags, context, (CUevent * out, unsigned flags),
         DRIVER(cuEventCreate, 2000)(out, flags));
 RUNTIME(cudaEventDestroy, driver, (CUevent event), DRIVER(cuEventDestroy_v2, 4000)(event));
 RUNTIME(cudaEventRecord, context, (CUevent event, CUstream stream),
@@ -34,7 +34,7 @@ RUNTIME(cudaEventSynchronize, driver, (CUevent event), DRIVER(cuEventSynchronize
 RUNTIME(cudaEventElapsedTime, driver, (float* milliseconds, CUevent start, CUevent end),
         DRIVER(cuEventElapsedTime, 2000)(milliseconds, start, end));
 
-RUNTIME(cudaThreadExchangeStreamCaptureMode, driver, (CUstreamCaptureMode* mode),
+RUNTIME(cudaThreadExchangeStreamCaptureMode, driver, (CUstreamCaptureMode * mode),
         DRIVER(cuThreadExchangeStreamCaptureMode, 10010)(mode));
 RUNTIME(cudaStreamBeginCapture, context, (CUstream stream, CUstreamCaptureMode mode),
         DRIVER(cuStreamBeginCapture_v2, 10010)(stream, mode));
@@ -47,9 +47,10 @@ RUNTIME(cudaStreamGetCaptureInfo_v2, context,
          const CUgraphNode** nodes, size_t* count),
         DRIVER(cuStreamGetCaptureInfo_v3, 12030)(stream, out, id, graph, nodes, nullptr, count));
 
-RUNTIME(cudaGraphInstantiate, context, (CUgraphExec* out, CUgraph graph, cuuint64_t flags),
+RUNTIME(cudaGraphInstantiate, context, (CUgraphExec * out, CUgraph graph, cuuint64_t flags),
         DRIVER(cuGraphInstantiateWithFlags, 11040)(out, graph, flags));
-RUNTIME(cudaGraphInstantiateWithFlags, context, (CUgraphExec* out, CUgraph graph, cuuint64_t flags),
+RUNTIME(cudaGraphInstantiateWithFlags, context,
+        (CUgraphExec * out, CUgraph graph, cuuint64_t flags),
         DRIVER(cuGraphInstantiateWithFlags, 11040)(out, graph, flags));
 RUNTIME(cudaGraphUpload, context, (CUgraphExec graph, CUstream stream),
         DRIVER(cuGraphUpload, 11010)(graph, stream));

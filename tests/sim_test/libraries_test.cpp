@@ -1,0 +1,129 @@
+// The runtime, and the libraries that have handles.
+#include <cuda_runtime_api.h>
+#include <thread>
+
+#include "common.h"
+
+namespace {
+
+struct Creation {
+  char library[24];
+  char function[24];
+  uint64_t cost;
+  int when_short;
+  int without_a_gpu;
+};
+
+constexpr Creation kCreations[] = {
+    {"libcublas.so.13", "cublasCreate_v2", 64 * MiB, 3, 1},
+    {"libcublasLt.so.12", "cublasLtCreate", 8 * MiB, 3, 1},
+    {"libcudnn.so.7", "cudnnCreate", 128 * MiB, 2, 1},
+    {"libcudnn.so.8", "cudnnCreate", 128 * MiB, 2, 1},
+    {"libcudnn.so.9", "cudnnCreate", 128 * MiB, 4004, 1001},
+    {"libcusolver.so.12", "cusolverDnCreate", 32 * MiB, 2, 1},
+    {"libcusparse.so.12", "cusparseCreate", 16 * MiB, 2, 1},
+    {"libcufft.so.12", "cufftCreate", 16 * MiB, 2, 5},
+    {"libcurand.so.10", "curandCreateGenerator", 8 * MiB, 102, 203},
+};
+
+int create(const char* library, const char* function) {
+  void* handle;
+  return lookup<int(void**, int)>(library, function)(&handle, 100);
+}
+
+}  // namespace
+
+GPU_TEST(Handles, CostMemoryAndFailWithTheirOwnStatus) {
+  for (const Creation& c : kCreations) {
+    SCOPED_TRACE(c.library);
+    const uint64_t before = held();
+    gpusim_set_neighbour(nullptr, 0, 8 * GiB);
+    EXPECT_EQ(create(c.library, c.function), c.when_short);
+    gpusim_set_neighbour(nullptr, 0, 0);
+    OK(create(c.library, c.function));
+    EXPECT_EQ(held() - before, c.cost);
+  }
+}
+
+TEST(Handles, FailWithoutAGpu) {
+  const auto scenario = [] {
+    for (const Creation& c : kCreations) EXPECT_EQ(create(c.library, c.function), c.without_a_gpu);
+  };
+  EXPECT_TRUE(bare().set("GPUSIM_DEVICES", "none").run(scenario).passed());
+}
+
+TEST(Handles, LoadTheirCodeOnceAndThroughNoAllocator) {
+  const auto scenario = [] {
+    for (int i = 0; i < 2; ++i) OK(create("libcublas.so.12", "cublasCreate_v2"));
+    EXPECT_EQ(held(), 200 * MiB);
+    EXPECT_EQ(gpusim_calls("cuMemAlloc*"), 0);
+  };
+  Machine machine = bare().set("GPUSIM_CUBLAS_COST", "0").set("GPUSIM_CUBLAS_CODE", "200M");
+  EXPECT_TRUE(machine.run(scenario).passed());
+}
+
+TEST(Handles, Cudnn9RefusesAMixedInstallation) {
+  const auto scenario = [] { EXPECT_EQ(create("libcudnn.so.9", "cudnnCreate"), 1002); };
+  EXPECT_TRUE(bare().set("GPUSIM_CUDNN_GRAPH_VERSION", "90100").run(scenario).passed());
+}
+
+TEST(Cuda10, LacksNewerExportsAndServesOnlyOlderLibraries) {
+  const auto scenario = [] {
+    EXPECT_EQ(lookup("libcuda.so.1", "cuGetProcAddress"), nullptr);
+    EXPECT_EQ(lookup("libcuda.so.1", "cuMemAllocAsync"), nullptr);
+    EXPECT_EQ(lookup("libnvidia-ml.so.1", "nvmlDeviceGetMemoryInfo_v2"), nullptr);
+    EXPECT_EQ(cudaFree(nullptr), cudaErrorInsufficientDriver);
+    EXPECT_EQ(create("libcudnn.so.9", "cudnnCreate"), 1001);
+    OK(create("libcudnn.so.7", "cudnnCreate"));
+    void* p;
+    OK(lookup<int(void**, size_t)>("libcudart.so.10.1", "cudaMalloc")(&p, GiB));
+    EXPECT_EQ(held(), GiB + 128 * MiB);
+  };
+  EXPECT_TRUE(bare().driver("cuda10").run(scenario).passed());
+}
+
+GPU_TEST(Runtime, TheLastErrorBelongsToOneThreadAndOneCopy) {
+  void* p;
+  EXPECT_EQ(cudaMalloc(&p, 9 * GiB), cudaErrorMemoryAllocation);
+  OK(cudaMalloc(&p, 1));
+  std::thread([] { OK(cudaPeekAtLastError()); }).join();
+  OK(lookup<int()>("libcudart.so.12", "cudaGetLastError")());
+  EXPECT_EQ(cudaPeekAtLastError(), cudaErrorMemoryAllocation);
+  EXPECT_EQ(cudaGetLastError(), cudaErrorMemoryAllocation);
+  OK(cudaGetLastError());
+}
+
+TEST(Runtime, OpensAContextOnTheChosenDeviceAndAgainAfterAReset) {
+  const auto scenario = [] {
+    void* p;
+    OK(cudaSetDevice(1));
+    OK(cudaMalloc(&p, GiB));
+    OK(cudaDeviceReset());
+    EXPECT_EQ(gpusim_process_bytes(1), 0);
+    OK(cudaMalloc(&p, 2 * GiB));
+    EXPECT_EQ(held(1), 2 * GiB);
+    EXPECT_EQ(gpusim_process_peak(0), 0);
+    EXPECT_EQ(cudaSetDevice(2), cudaErrorInvalidDevice);
+  };
+  EXPECT_TRUE(bare().set("GPUSIM_DEVICES", "8G,4G").run(scenario).passed());
+}
+
+TEST(Runtime, PropertiesCanBypassTheDriversTotal) {
+  const auto scenario = [](int driver_calls) {
+    cudaDeviceProp properties;
+    OK(cudaGetDeviceProperties(&properties, 0));
+    EXPECT_EQ(properties.totalGlobalMem, 8 * GiB);
+    EXPECT_EQ(properties.major, 8);
+    EXPECT_EQ(gpusim_calls("cuDeviceTotalMem"), driver_calls);
+  };
+  EXPECT_TRUE(bare().run(scenario, 1).passed());
+  EXPECT_TRUE(bare().set("GPUSIM_PROPERTIES_BYPASS", "1").run(scenario, 0).passed());
+}
+
+TEST(Runtime, AKernelsCodeLoadsAtItsFirstLaunch) {
+  const auto scenario = [] {
+    for (int i = 0; i < 2; ++i) OK(cudaLaunchKernel(&i, {}, {}, nullptr, 0, nullptr));
+    EXPECT_EQ(held(), 96 * MiB);
+  };
+  EXPECT_TRUE(bare().set("GPUSIM_KERNEL", "code=64M local=32M").run(scenario).passed());
+}
