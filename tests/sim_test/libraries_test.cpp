@@ -45,6 +45,14 @@ GPU_TEST(Handles, CostMemoryAndFailWithTheirOwnStatus) {
   }
 }
 
+GPU_TEST(Handles, APlanGivesBackItsWorkArea) {
+  int plan;
+  OK(lookup<int(int*, int, int, int)>("libcufft.so.12", "cufftPlan2d")(&plan, 1024, 1024, 0));
+  EXPECT_EQ(held(), 24 * MiB);
+  OK(lookup<int(int)>("libcufft.so.12", "cufftDestroy")(plan));
+  EXPECT_EQ(held(), 0);
+}
+
 TEST(Handles, FailWithoutAGpu) {
   const auto scenario = [] {
     for (const Creation& c : kCreations) EXPECT_EQ(create(c.library, c.function), c.without_a_gpu);

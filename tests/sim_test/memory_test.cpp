@@ -25,6 +25,14 @@ GPU_TEST(Plain, APageStaysUntilItsLastSmallBlockGoes) {
   EXPECT_EQ(held(), 0);
 }
 
+GPU_TEST(Plain, AMillionBlocksCanBeLive) {
+  std::vector<CUdeviceptr> blocks(1 << 20);
+  for (CUdeviceptr& p : blocks) OK(cuMemAlloc(&p, 512));
+  EXPECT_EQ(held(), 512 * MiB);
+  OK(cuDevicePrimaryCtxReset(0));
+  EXPECT_EQ(gpusim_process_bytes(0), 0);
+}
+
 GPU_TEST(Plain, TheWholeCardCanBeUsedAndNoMore) {
   CUdeviceptr p;
   OK(cuMemAlloc(&p, 8 * GiB - kContext));

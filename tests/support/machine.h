@@ -52,6 +52,7 @@ class Machine {
 
   // Runs a lambda that captures nothing in a new process of this test program. Its arguments are
   // copied there, so each is a std::string or a plain value. EXPECT and ASSERT work inside it.
+  // It is killed if the thread that started it ends.
   template <class Scenario, class... Args>
   Process start(Scenario, const Args&... args) const {
     return start_built(scenario_command<Scenario>(args...));

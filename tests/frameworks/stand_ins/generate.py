@@ -116,9 +116,7 @@ def main(build: Path) -> None:
     # JAX opens unversioned names.
     for soname in LIBRARIES:
         (out / soname.rpartition(".")[0]).symlink_to(soname)
-    subprocess.run(
-        ["gcc", "-shared", "-fPIC", f'-DFOLDER="{out}"', HERE / "audit.c", "-o", audit], check=True
-    )
+    subprocess.run(["gcc", "-shared", "-fPIC", HERE / "audit.c", "-o", audit], check=True)
 
 
 if __name__ == "__main__":

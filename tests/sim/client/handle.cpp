@@ -41,7 +41,15 @@ int prepare(const Library& library) {
   return load_code(library_setting(library, "CODE", 0));
 }
 
+void free_for(const Library& library, CUdeviceptr address) {
+  auto& free =
+      library.by_dlsym ? DRIVER_BY(exported_name, cuMemFree_v2, 3020) : DRIVER(cuMemFree_v2, 3020);
+  if (address) free(address);
+}
+
 }  // namespace
+
+Handle handles[kMaxHandles];
 
 int allocate_for(const Library& library, CUdeviceptr* out, uint64_t bytes) {
   if (!bytes) return 0;
@@ -50,29 +58,28 @@ int allocate_for(const Library& library, CUdeviceptr* out, uint64_t bytes) {
   return own_status(library, allocate(out, bytes));
 }
 
-void free_for(const Library& library, CUdeviceptr address) {
-  auto& free =
-      library.by_dlsym ? DRIVER_BY(exported_name, cuMemFree_v2, 3020) : DRIVER(cuMemFree_v2, 3020);
-  if (address) free(address);
-}
-
 int create_handle(const Library& library, void** out) {
   if (!out) return library.when_invalid;
   TRY(own_status(library, prepare(library)));
-  Handle handle{0, version_number()};
-  TRY(allocate_for(library, &handle.memory,
-                   library_setting(library, "COST", library.default_cost)));
-  // Kept outside the heap, since a host that never destroys a handle does not leak.
-  static Handle handles[1 << 16];
-  static std::atomic<uint16_t> next;
-  *out = &(handles[next++] = handle);
-  return 0;
+  CUdeviceptr memory = 0;
+  TRY(allocate_for(library, &memory, library_setting(library, "COST", library.default_cost)));
+  for (Handle& handle : handles) {
+    if (handle.live.exchange(true)) continue;
+    handle.memory = memory;
+    handle.work_area = 0;
+    handle.version = version_number();
+    *out = &handle;
+    return 0;
+  }
+  die("too many handles", library.name);
 }
 
-int destroy_handle(const Library& library, void* handle) {
-  if (!handle) return library.when_invalid;
-  free_for(library, static_cast<Handle*>(handle)->memory);
-  static_cast<Handle*>(handle)->memory = 0;
+int destroy_handle(const Library& library, void* opaque) {
+  auto* handle = static_cast<Handle*>(opaque);
+  if (!handle || !handle->live) return library.when_invalid;
+  free_for(library, handle->memory);
+  free_for(library, handle->work_area);
+  handle->live = false;
   return 0;
 }
 

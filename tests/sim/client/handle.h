@@ -20,15 +20,20 @@ struct Library {
 };
 
 struct Handle {
+  std::atomic<bool> live;
   CUdeviceptr memory;
+  CUdeviceptr work_area;
   int version;
 };
+
+// Outside the heap, since a host that never destroys a handle does not leak.
+constexpr unsigned kMaxHandles = 1 << 14;
+extern Handle handles[kMaxHandles];
 
 int create_handle(const Library& library, void** out);
 int destroy_handle(const Library& library, void* handle);
 // Returns the library's own status.
 int allocate_for(const Library& library, CUdeviceptr* out, uint64_t bytes);
-void free_for(const Library& library, CUdeviceptr address);
 
 int version_property(const Library& library, int which, int* value);
 int version_number(int major_weight = 10000);

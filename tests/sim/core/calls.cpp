@@ -71,7 +71,8 @@ Registry& registry() {
 
 bool matches(std::string_view pattern, const Tally& tally) {
   if (pattern.find(':') != pattern.npos && take_field(pattern, ':') != tally.library) return false;
-  return pattern == base_name(tally.name) || fnmatch(pattern.data(), tally.name.c_str(), 0) == 0;
+  return pattern == base_name(tally.name) ||
+         fnmatch(std::string(pattern).c_str(), tally.name.c_str(), 0) == 0;
 }
 
 Tally* find_tally(const char* library, const char* name) {

@@ -3,7 +3,7 @@
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
+#include <string>
 
 namespace gpusim {
 namespace {
@@ -60,9 +60,8 @@ ComputeMode compute_mode() {
   return setting_is("GPUSIM_COMPUTE_MODE", "prohibited") ? kProhibited : kShared;
 }
 
-void die(std::string_view problem, std::string_view subject) {
-  std::fprintf(stderr, "gpusim: %.*s: %.*s\n", static_cast<int>(problem.size()), problem.data(),
-               static_cast<int>(subject.size()), subject.data());
+void die(const char* problem, std::string_view subject) {
+  std::fprintf(stderr, "gpusim: %s: %s\n", problem, std::string(subject).c_str());
   std::_Exit(70);
 }
 

@@ -33,7 +33,7 @@ enum ComputeMode { kShared = 0, kProhibited = 2, kExclusive = 3 };
 ComputeMode compute_mode();
 
 // A misconfigured simulator would make a test pass for the wrong reason, so it ends the process.
-[[noreturn]] void die(std::string_view problem, std::string_view subject);
+[[noreturn]] void die(const char* problem, std::string_view subject);
 
 // Digits, then optionally K, M or G (binary).
 uint64_t parse_number(std::string_view text);

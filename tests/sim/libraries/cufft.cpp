@@ -12,36 +12,22 @@ constexpr Library kLibrary{.name = "CUFFT",
                            .by_dlsym = true};
 constexpr int kInvalidPlan = 1;
 
-struct Plan {
-  void* handle;
-  CUdeviceptr work_area;
-};
-Plan plans[1 << 16];
-std::atomic<uint16_t> next_plan;
-
-Plan* find(int id) {
-  return id > 0 && id <= 1 << 16 && plans[id - 1].handle ? &plans[id - 1] : nullptr;
+Handle* find(unsigned id) {
+  return id - 1 < kMaxHandles && handles[id - 1].live ? &handles[id - 1] : nullptr;
 }
 
 int create(int* id) {
   if (!id) return kLibrary.when_invalid;
-  const int index = next_plan++;
-  TRY(create_handle(kLibrary, &plans[index].handle));
-  *id = index + 1;
+  void* handle;
+  TRY(create_handle(kLibrary, &handle));
+  *id = static_cast<Handle*>(handle) - handles + 1;
   return 0;
 }
 
-int destroy(int id) {
-  Plan* plan = find(id);
-  if (!plan) return kInvalidPlan;
-  free_for(kLibrary, plan->work_area);
-  destroy_handle(kLibrary, plan->handle);
-  *plan = {};
-  return 0;
-}
+int destroy(int id) { return find(id) ? destroy_handle(kLibrary, find(id)) : kInvalidPlan; }
 
 int make(int id, uint64_t elements, size_t* work) {
-  Plan* plan = find(id);
+  Handle* plan = find(id);
   if (!plan || plan->work_area) return kInvalidPlan;
   if (work) *work = elements * 8;
   return allocate_for(kLibrary, &plan->work_area, elements * 8);
