@@ -8,3 +8,33 @@ add_library(gpucap_base STATIC base/frames.cpp base/quantity.cpp base/render_jso
 target_include_directories(gpucap_base PUBLIC . include)
 add_library(gpucap_state STATIC sys/state_control.cpp sys/state_file.cpp)
 target_link_libraries(gpucap_state PUBLIC gpucap_base)
+
+# Everything that needs no CUDA, for the unit tests too.
+file(GLOB core_sources CONFIGURE_DEPENDS core/*.cpp sys/*.cpp)
+list(REMOVE_ITEM core_sources "${CMAKE_CURRENT_SOURCE_DIR}/sys/state_control.cpp"
+     "${CMAKE_CURRENT_SOURCE_DIR}/sys/state_file.cpp")
+add_library(gpucap_core STATIC ${core_sources})
+target_link_libraries(gpucap_core PUBLIC gpucap_state Threads::Threads ${CMAKE_DL_LIBS})
+# The general model may allocate on a thread's first access, and costs a call on each.
+target_compile_options(gpucap_core PUBLIC -ftls-model=initial-exec)
+
+# The version script: C++ and helper symbols stay inside, and each symbol version in the hook table
+# gets a node. GPUCAP comes first, since an unversioned reference binds to the first version.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS hooks/table.def)
+file(READ hooks/table.def table)
+string(REGEX MATCHALL "lib[A-Za-z_]+\\.so\\.[0-9.]+" versions "${table}")
+string(REGEX MATCHALL "\nLIBRARY\\([A-Za-z0-9_]+" names "${table}")
+list(TRANSFORM names REPLACE ".*\\(" "")
+list(TRANSFORM versions APPEND " {}")
+file(CONFIGURE OUTPUT exports.map CONTENT "GPUCAP { global: ${names}; local: _*; };${versions};\n")
+
+file(GLOB shim_sources CONFIGURE_DEPENDS cuda/*.cpp hooks/*.cpp)
+add_library(gpucap SHARED ${shim_sources} hooks/dlsym.S)
+target_link_libraries(gpucap PRIVATE gpucap_core nvidia_headers)
+set_target_properties(gpucap PROPERTIES
+                      LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib"
+                      LINK_DEPENDS "${CMAKE_CURRENT_BINARY_DIR}/exports.map")
+# Load-time dependencies are glibc alone: a shared libstdc++ would clash with the host's.
+target_link_options(gpucap PRIVATE -static-libstdc++ -static-libgcc
+                    "LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map"
+                    "LINKER:--exclude-libs,ALL,--gc-sections,--as-needed,--build-id,-z,nodelete")

@@ -95,6 +95,11 @@ class StateFile {
   [[nodiscard]] state::Layout& layout() const { return *layout_; }
   [[nodiscard]] state::Slot& own() const { return *own_; }
 
+  // Frees the own slot at once.
+  void leave() const {
+    own_->token = 0;
+    ++layout_->epoch;
+  }
   // Frees the slots of dead processes: those of one group, or all.
   void reap(std::optional<std::string_view> group = std::nullopt) const;
 

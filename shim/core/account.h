@@ -1,0 +1,136 @@
+// One device's budget. Not thread-safe: the ledger's lock covers it.
+#pragma once
+
+#include <optional>
+
+#include "base/settings.h"
+#include "core/history.h"
+#include "core/share.h"
+
+namespace gpucap {
+
+struct Policy {
+  Bytes total = 0;
+  Cap cap;
+  std::optional<Bytes> reserve;  // as set by the user
+  bool default_reserve = true;   // false where caches can be released instead
+};
+
+// How much a call may add to the charge. The two differ when only the driver knows whether an
+// existing page or pool will serve.
+struct Need {
+  Bytes most = 0, least = 0;
+};
+
+enum class Verdict : uint8_t {
+  granted,
+  refused,
+  contended,   // it may fit once other requests under way have settled
+  read_first,  // it fits, but the overhead should be measured before
+};
+
+struct Grant {
+  Verdict verdict = Verdict::refused;
+  bool for_handle = false;
+  bool gamble = false;  // only `least` fitted, so the outcome must be checked
+  Bytes reserved = 0;
+};
+
+struct Usage {
+  Cap cap;
+  Bytes total = 0, used = 0, peak = 0, overhead = 0;
+  Bytes others = 0;  // the rest of the group
+  Bytes reserve = 0, unused_reserve = 0, held = 0, handles = 0;
+  Bytes peak_ordinary = 0;  // the peak without what handles and the held reserve took
+  uint64_t blocks = 0;
+  bool estimated = false;
+
+  [[nodiscard]] bool capped() const { return !cap.source.empty(); }
+  // What a request could still take.
+  [[nodiscard]] Bytes room(bool for_handle) const {
+    return less(cap.bytes, used + others + (for_handle ? 0 : less(unused_reserve, held)));
+  }
+  // The free memory that the process is told of.
+  [[nodiscard]] Bytes visible_free(Bytes device_free) const {
+    return std::min(room(false), less(device_free, less(unused_reserve, held)));
+  }
+  // A cap that is broken or rounds to nothing reads as the device, since hosts divide by the total.
+  [[nodiscard]] Bytes visible_total() const { return cap.bytes ? cap.bytes : total; }
+};
+
+Bytes reserve_for(const Policy& policy);
+// The usage of a process that holds nothing yet.
+Usage idle_usage(const Policy& policy);
+// The lowest cap under which the run so far would have met no refusal.
+Bytes sufficient_cap(const Usage& usage, const Policy& policy);
+
+class Account {
+ public:
+  // What the driver's figure for the process could include, as of the start of a reading.
+  struct Mark {
+    uint64_t changes;
+    Bytes ceiling, admitted;
+    bool quiet;
+  };
+
+  explicit Account(Millis (*clock)()) : clock_(clock) {}
+
+  void configure(const Policy& policy);
+  void attach(Share* share);
+  [[nodiscard]] const Policy& policy() const { return policy_; }
+
+  // Every granted request is settled once, after the driver's call and any charge().
+  Grant admit(Need need, bool for_handle, bool just_read);
+  // False when the call took more than there was room for, and must be undone.
+  bool settle(const Grant& grant, Bytes growth);
+
+  void begin_free() { ++in_flight_; }
+  void end_free() {
+    --in_flight_;
+    ++changes_;
+  }
+  void count_refusal();
+
+  [[nodiscard]] Mark mark() const;
+  // Takes what the driver charges beyond the tracked memory as overhead, unless that is more than
+  // `plausible`. A reading that overlapped a call can only show that the overhead has grown.
+  void apply_reading(const Mark& mark, Bytes process_bytes, Bytes plausible, bool estimated);
+  void set_overhead(Bytes overhead, bool estimated);
+  [[nodiscard]] Bytes overhead() const { return overhead_; }
+
+  // Makes a change to the public fields known to the peak, the history and the group.
+  void changed();
+
+  Usage usage();
+  [[nodiscard]] const History& history() const { return history_; }
+
+  Bytes tracked = 0;          // everything that passed an allocator, in physical bytes
+  Bytes managed = 0;          // of which the driver's per-process figure leaves out
+  Bytes held = 0;             // of which the held reserve
+  Bytes handle_blocks = 0;    // of which allocated inside handle creation
+  Bytes handle_overhead = 0;  // overhead that appeared during handle creation
+  Bytes doubt = 0;            // how far `tracked` may have fallen short since the last reading
+  Bytes page_slack = 0;       // free space in the pages that small blocks share
+  uint64_t blocks = 0;
+
+ private:
+  [[nodiscard]] Bytes used() const { return tracked + overhead_; }
+  [[nodiscard]] Bytes unused_reserve() const {
+    return less(reserve_for(policy_), handle_blocks + handle_overhead);
+  }
+  // How much this process and the rest of its group may hold together; and that rest.
+  Bytes limit(bool for_handle, Bytes& others);
+  void note(Bytes now_used);
+
+  Millis (*clock_)();
+  Share* share_ = nullptr;
+  Policy policy_;
+  Bytes overhead_ = 0, pending_ = 0, admitted_ = 0;
+  Bytes peak_ = 0, peak_ordinary_ = 0, noted_ = 0;
+  Bytes highest_request_ = 0, at_last_reading_ = 0;
+  uint64_t changes_ = 0, in_flight_ = 0;
+  bool estimated_ = false;
+  History history_;
+};
+
+}  // namespace gpucap

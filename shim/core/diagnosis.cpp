@@ -1,0 +1,228 @@
+#include "core/diagnosis.h"
+
+#include <algorithm>
+#include <cinttypes>
+
+#include "base/text.h"
+#include "core/ledger.h"
+
+namespace gpucap {
+namespace {
+
+// Below this, a library may give up without any allocation that a hook sees.
+constexpr Bytes kTooLittle = 64 * kMiB;
+
+// The driver's codes for: a stub library, no device, no valid device, a missing shared object, and
+// a kernel module that does not match.
+bool means_no_device(int status) {
+  return status == 34 || status == 100 || status == 101 || status == 303 || status == 803;
+}
+
+struct Finding {
+  std::string reason, advice;
+};
+
+std::string framework_name(const Facts& facts) {
+  return facts.frameworks.tensorflow ? "TensorFlow" : "JAX";
+}
+
+std::string advise_handle(const Facts& facts, Event& event, const std::string& otherwise) {
+  const Usage usage = facts.usage.value_or(Usage{});
+  const Bytes wanted = std::max({2 * usage.reserve, usage.handles + 2 * facts.requested, kGiB});
+  const std::string reserve =
+      "GPUCAP_RESERVE=" +
+      format_size_setting(std::min(round_up(wanted, 256 * kMiB), usage.cap.bytes / 2));
+  if (facts.frameworks.keeps_pool()) {
+    const Bytes pool = less(usage.used, usage.overhead + usage.handles + usage.held);
+    event.evidence.push_back(framework_name(facts) + "'s pool holds " + format_size(pool) +
+                             " and cannot give any back; the reserve for handles is " +
+                             format_size(usage.reserve));
+    return reserve + (facts.growth ? "" : ", or GPUCAP_GROWTH=1") + ", to keep the pool smaller";
+  }
+  if (facts.pinned_cache >= std::max(facts.requested, kTooLittle)) {
+    event.evidence.push_back("live tensors pin " + format_size(facts.pinned_cache) +
+                             " of PyTorch's cache, which therefore cannot be released");
+    return "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True";
+  }
+  if (facts.frameworks.pytorch && facts.notes.empty()) {
+    event.evidence.emplace_back(
+        "live tensors hold the memory: PyTorch's cache had too little to release");
+  }
+  return otherwise + ", or " + reserve + " to keep room for handles";
+}
+
+Finding explain_cap(const Facts& facts, Event& event) {
+  const Usage usage = facts.usage.value_or(Usage{});
+  if (facts.broken_cap) {
+    return {usage.cap.source + ", so nothing is granted", "correct the setting, or unset it"};
+  }
+  const Bytes room = usage.room(facts.for_handle);
+  const Bytes kept = facts.for_handle ? 0 : less(usage.unused_reserve, usage.held);
+  const Bytes shortfall =
+      less(usage.used + usage.others + kept + round_up(facts.requested, kPage), usage.cap.bytes);
+  if (facts.requested) {
+    event.shortfall = shortfall;
+    event.evidence.push_back(
+        format_size(room) + " would have fitted" +
+        (shortfall ? "; the cap is " + format_size(shortfall) + " short" : "") +
+        (kept ? "; " + format_size(kept) + " is reserved for handles" : ""));
+  }
+  if (usage.others) {
+    event.evidence.push_back("the group's other members hold " + format_size(usage.others));
+  }
+  if (!usage.capped()) {
+    return {"it would take the reserve for handles (GPUCAP_RESERVE)",
+            "a smaller batch, or a smaller GPUCAP_RESERVE"};
+  }
+  const std::string whose = facts.group.empty() ? "this process's" : "group " + facts.group + "'s";
+  const std::string reason =
+      "over " + whose + " cap of " + format_size(usage.cap.bytes) + " (" + usage.cap.source + ")";
+  const size_t equals = usage.cap.source.find('=');
+  const std::string knob =
+      equals == std::string::npos ? "cap (gpucap set)" : usage.cap.source.substr(0, equals);
+  const std::string smaller = usage.cap.bytes + shortfall > usage.total
+                                  ? "a smaller batch: no cap on this device would be enough"
+                                  : "a smaller batch, or a higher " + knob;
+  if (usage.overhead >= usage.cap.bytes)
+    return {reason, "a higher " + knob + ": the context alone fills it"};
+  if (facts.for_handle) return {reason, advise_handle(facts, event, smaller)};
+  if (facts.frameworks.tensorflow && !facts.growth && facts.requested > usage.cap.bytes / 2) {
+    return {reason, "GPUCAP_GROWTH=1, or a memory_limit in TensorFlow that fits the cap"};
+  }
+  return {reason, smaller};
+}
+
+Finding explain_device_full(const Facts& facts, Event& event) {
+  Bytes theirs = 0;
+  for (const Neighbour& other : event.neighbours) theirs += other.bytes;
+  std::string reason = "the device is full";
+  if (facts.device_free) reason += " (" + format_size(*facts.device_free) + " free)";
+  if (theirs) reason += "; other processes hold " + format_size(theirs);
+  const Usage usage = facts.usage.value_or(Usage{});
+  if (facts.device_free && facts.requested)
+    event.shortfall = less(facts.requested, *facts.device_free);
+  // Where the others cannot be listed, what is neither free nor ours is theirs.
+  if (facts.device_free)
+    theirs = std::max(theirs, less(usage.total, *facts.device_free + usage.used));
+  const bool their_doing = theirs > kTooLittle && theirs >= event.shortfall.value_or(0);
+  if (facts.for_handle &&
+      (!their_doing || (facts.frameworks.keeps_pool() && usage.used > theirs))) {
+    return {reason, advise_handle(facts, event, "a smaller batch")};
+  }
+  if (!their_doing)
+    return {reason, "a smaller batch: this process alone needs more than the device has"};
+  std::string advice = facts.waiting ? "a longer GPUCAP_WAIT" : "GPUCAP_WAIT=10m to wait for room";
+  if (facts.for_handle && !facts.holding)
+    advice = "GPUCAP_HOLD=1 to take room for handles early, " + advice;
+  return {reason, advice + ", or another GPU (see gpucap ps)"};
+}
+
+Finding explain_no_device(const Facts& facts, Event& event) {
+  if (!facts.driver_loaded) {
+    return {"the NVIDIA driver (libcuda.so.1) is not loaded",
+            "install the driver; in a container, start it with --gpus"};
+  }
+  event.evidence.push_back("cuInit returned " + facts.driver_error);
+  if (facts.init_status == 803) {
+    return {"the driver library does not match the kernel module",
+            "reboot after the driver upgrade, or take the other libcuda.so.1 off LD_LIBRARY_PATH"};
+  }
+  if (facts.init_status == 34 || facts.init_status == 303) {
+    return {"the NVIDIA driver is missing or incomplete",
+            "install the driver, and take the toolkit's stubs folder off LD_LIBRARY_PATH"};
+  }
+  if (facts.visible_devices) {
+    return {"CUDA_VISIBLE_DEVICES=\"" + *facts.visible_devices + "\" leaves no usable device",
+            "unset CUDA_VISIBLE_DEVICES, or name a device from nvidia-smi -L"};
+  }
+  return {"the driver finds no device",
+          "check nvidia-smi -L; in a container, start it with --gpus"};
+}
+
+Finding find(Cause cause, const Facts& facts, Event& event) {
+  switch (cause) {
+    case Cause::cap:
+      return explain_cap(facts, event);
+    case Cause::device_full:
+      return explain_device_full(facts, event);
+    case Cause::no_device:
+      return explain_no_device(facts, event);
+    case Cause::earlier_error:
+      event.evidence.push_back("the context returns " + facts.sticky_error + " for every call");
+      return {"an earlier kernel failed with " + facts.sticky_error,
+              "run with CUDA_LAUNCH_BLOCKING=1 to stop at the kernel at fault"};
+    case Cause::version_mismatch:
+      event.evidence.push_back(facts.version_conflict);
+      return {"versions do not match",
+              facts.mixed_libraries
+                  ? "keep one cuDNN: take the other copy off LD_LIBRARY_PATH, or uninstall it"
+                  : "install a build for the driver's CUDA version, or upgrade the driver"};
+    case Cause::forked:
+      event.evidence.emplace_back("a forked child cannot use CUDA once its parent has");
+      return {"this process was forked after CUDA was initialised",
+              "start workers with spawn: multiprocessing.set_start_method(\"spawn\")"};
+    case Cause::device_busy:
+      if (!facts.compute_mode.empty())
+        event.evidence.push_back("its compute mode is " + facts.compute_mode);
+      return {event.neighbours.empty()
+                  ? "the device is busy or closed to new contexts"
+                  : strf("the device is taken by pid %" PRId64, event.neighbours.front().pid),
+              "another GPU, or ask the administrator for nvidia-smi -c DEFAULT"};
+    case Cause::unknown:
+      break;
+  }
+  event.evidence.emplace_back(
+      "no sign of short memory, a kernel error, a fork or a version conflict");
+  return {"cause unknown",
+          "the library's own log: CUDA_LOG_FILE=stderr CUDNN_LOGLEVEL_DBG=2 CUBLAS_LOGINFO_DBG=1"};
+}
+
+}  // namespace
+
+const char* name_of(Cause cause) {
+  constexpr const char* kNames[] = {"cap",       "device_full", "earlier_error", "version_mismatch",
+                                    "no_device", "forked",      "device_busy",   "unknown"};
+  return kNames[static_cast<int>(cause)];
+}
+
+Cause cause_of(const Facts& facts) {
+  if (facts.forked) return Cause::forked;
+  if (!facts.driver_loaded || means_no_device(facts.init_status)) return Cause::no_device;
+  if (!facts.sticky_error.empty()) return Cause::earlier_error;
+  if (facts.device_busy) return Cause::device_busy;
+  if (facts.shortage) return facts.shortage->by_cap ? Cause::cap : Cause::device_full;
+  if (!facts.version_conflict.empty()) return Cause::version_mismatch;
+  if (facts.status_may_mean_memory) {
+    // The library's own loading of code passes no allocator, so only the device can refuse it.
+    if (facts.device_free && *facts.device_free < kTooLittle) return Cause::device_full;
+    if (facts.usage && facts.usage->capped() && facts.usage->room(true) < kTooLittle)
+      return Cause::cap;
+  }
+  return Cause::unknown;
+}
+
+void explain(const Facts& facts, Event& event) {
+  const Cause cause = cause_of(facts);
+  event.cause = name_of(cause);
+  if (facts.for_handle && facts.shortage) {
+    event.evidence.push_back("an allocation of " + format_size(facts.shortage->size) +
+                             " failed inside " + event.api);
+  }
+  const Finding finding = find(cause, facts, event);
+  event.evidence.insert(event.evidence.end(), facts.notes.begin(), facts.notes.end());
+  event.advice = finding.advice;
+
+  const std::string size = format_size(facts.requested);
+  event.message = !facts.action.empty() ? "could not " + facts.action
+                  : cause == Cause::cap ? "refused " + size
+                                        : "could not allocate " + size;
+  if (facts.device) event.message += strf(" on GPU %d", *facts.device);
+  if (!facts.action.empty() || !is_memory(cause)) {
+    event.message +=
+        strf(" (%s returned %" PRId64 ")", event.api.c_str(), event.status.value_or(0));
+  }
+  if (event.final) event.message += " on a retry too";
+  event.message += ": " + finding.reason;
+}
+
+}  // namespace gpucap

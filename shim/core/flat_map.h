@@ -1,0 +1,95 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace gpucap {
+
+constexpr uint64_t mix_hash(uint64_t hash, uint64_t value) {
+  return std::rotl((hash ^ value) * 0x9E37'79B9'7F4A'7C15, 29);
+}
+
+// A hash table from non-zero integers. Unlike std::unordered_map it allocates nothing on a steady
+// path of inserts and erases, and a lookup touches one cache line.
+template <typename Value>
+class FlatMap {
+ public:
+  [[nodiscard]] size_t size() const { return size_; }
+
+  Value* find(uint64_t key) {
+    if (size_ == 0) return nullptr;
+    Cell& cell = cells_[probe(key)];
+    return cell.key ? &cell.value : nullptr;
+  }
+
+  // The value for `key`, zeroed if it is new.
+  Value& operator[](uint64_t key) {
+    if (size_ * 2 >= mask_) [[unlikely]]
+      grow();
+    Cell& cell = cells_[probe(key)];
+    if (!cell.key) {
+      cell = {key, Value{}};
+      ++size_;
+    }
+    return cell.value;
+  }
+
+  std::optional<Value> take(uint64_t key) {
+    if (size_ == 0) return std::nullopt;
+    size_t hole = probe(key);
+    if (!cells_[hole].key) return std::nullopt;
+    const Value value = cells_[hole].value;
+    // Close the gap, so that no tombstones build up over a long run.
+    for (size_t next = (hole + 1) & mask_; cells_[next].key; next = (next + 1) & mask_) {
+      if (((next - home(cells_[next].key)) & mask_) >= ((next - hole) & mask_)) {
+        cells_[hole] = cells_[next];
+        hole = next;
+      }
+    }
+    cells_[hole].key = 0;
+    --size_;
+    return value;
+  }
+
+  template <typename Visit>
+  void for_each(const Visit& visit) {
+    for (Cell& cell : cells_) {
+      if (cell.key) visit(cell.key, cell.value);
+    }
+  }
+
+ private:
+  struct Cell {
+    uint64_t key;
+    Value value;
+  };
+
+  // Two rounds: with one, addresses a power of two apart fall into long runs.
+  [[nodiscard]] size_t home(uint64_t key) const {
+    return mix_hash(0, key) * 0xD6E8'FEB8'6659'FD93 >> shift_;
+  }
+
+  [[nodiscard]] size_t probe(uint64_t key) const {
+    size_t index = home(key);
+    while (cells_[index].key && cells_[index].key != key) index = (index + 1) & mask_;
+    return index;
+  }
+
+  [[gnu::noinline]] void grow() {
+    std::vector<Cell> old(cells_.empty() ? 64 : cells_.size() * 2);
+    old.swap(cells_);
+    mask_ = cells_.size() - 1;
+    shift_ = std::countl_zero(mask_);
+    for (const Cell& cell : old) {
+      if (cell.key) cells_[probe(cell.key)] = cell;
+    }
+  }
+
+  std::vector<Cell> cells_;
+  size_t size_ = 0, mask_ = 0;
+  int shift_ = 0;
+};
+
+}  // namespace gpucap

@@ -1,0 +1,143 @@
+// What the process holds on each device, in physical bytes.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "core/account.h"
+#include "core/flat_map.h"
+#include "core/spin_lock.h"
+
+namespace gpucap {
+
+inline constexpr Bytes kPage = 2 * kMiB;
+inline constexpr Bytes kPoolStep = 32 * kMiB;
+inline constexpr int kMaxDevices = 64;
+
+enum class Kind : uint8_t {
+  plain,     // small ones share pages; dies with its context
+  managed,   // likewise
+  held,      // the held reserve; likewise
+  pooled,    // costs nothing itself: its pool is charged
+  array,     // has no address; dies with its context
+  physical,  // virtual memory management
+};
+
+// Each has its own keys.
+enum class Space : uint8_t { address, array, physical };
+
+struct Block {
+  Bytes size : 52;
+  Bytes device : 7;
+  Bytes for_handle : 1;
+  Kind kind : 4;
+  uint64_t owner;  // its context or pool
+  uint64_t site;   // the call site, or 0
+};
+
+struct Request {
+  int device = 0;
+  Kind kind = Kind::plain;
+  Bytes size = 0;
+  uint64_t owner = 0;
+  Bytes at_most = 0;  // when the driver may take more than `size`
+  bool for_handle = false;
+  bool just_read = false;  // the overhead has just been measured
+  bool last_try = false;   // idle memory has been trimmed
+  uint64_t site = 0;
+};
+
+// A pool's size as the driver gave it, with a ticket drawn before the driver was asked.
+struct PoolReading {
+  uint64_t ticket = 0;
+  std::optional<Bytes> reserved;
+};
+
+struct SiteTotal {
+  uint64_t site = 0;
+  Bytes bytes = 0;
+  uint64_t blocks = 0;
+};
+
+class Ledger {
+ public:
+  explicit Ledger(Millis (*clock)()) : clock_(clock) {}
+
+  // Runs `use(account)` under the lock. The account is made on first use.
+  template <typename Use>
+  auto with(int device, const Use& use) {
+    const Locked locked(lock_);
+    if (!accounts_[device]) accounts_[device] = std::make_unique<Account>(clock_);
+    return use(*accounts_[device]);
+  }
+  Usage usage(int device) {
+    return with(device, [](Account& account) { return account.usage(); });
+  }
+
+  // Admit, call the driver, then commit or cancel. When commit returns false, the block is on the
+  // books but does not fit, and the caller must free it. A pooled key of 0 books the pool alone.
+  Grant admit(const Request& request);
+  bool commit(const Request& request, const Grant& grant, uint64_t key, PoolReading pool = {});
+  void cancel(const Request& request, const Grant& grant);
+
+  // Detach, call the driver, then finish: once freed, the key may be handed to another thread.
+  std::optional<Block> detach(Space space, uint64_t key);
+  // A `deferred` free takes effect only when the stream gets there.
+  void finish_free(uint64_t key, const Block& block, bool freed, bool deferred = false);
+
+  // Spans a call that may free memory on any device before the books know. A reading taken
+  // meanwhile would mistake that for a drop in overhead.
+  class Freeing {
+   public:
+    explicit Freeing(Ledger& ledger);
+    Freeing(const Freeing&) = delete;
+    Freeing& operator=(const Freeing&) = delete;
+    ~Freeing();
+
+   private:
+    Ledger& ledger_;
+    uint64_t devices_ = 0;
+  };
+
+  // Forgets the blocks that die with a context.
+  void drop_context(uint64_t context);
+
+  void add_pool(uint64_t pool, int device);
+  std::optional<int> pool_device(uint64_t pool);
+  std::vector<uint64_t> pools(int device);
+  uint64_t draw_ticket() { return ++tickets_; }
+  void update_pool(uint64_t pool, PoolReading reading);
+  // Close, call the driver, then finish, with the key that closing gave: the driver may hand the
+  // old one to a new pool. A destroyed pool stays charged until its last block is freed.
+  uint64_t close_pool(uint64_t pool);
+  void finish_closing(uint64_t pool, uint64_t closed, bool destroyed);
+
+  // Largest first; of one device, or of all.
+  std::vector<SiteTotal> site_totals(std::optional<int> device);
+
+ private:
+  struct Pool {
+    Bytes reserved, live;
+    uint64_t ticket;
+    int device;
+    bool destroyed;
+  };
+
+  FlatMap<Block>& blocks_of(Kind kind);
+  Need need_of(const Request& request, const Account& account);
+  void charge(uint64_t key, const Block& block);
+  void credit(uint64_t key, const Block& block);
+  void resize(Pool& pool, PoolReading reading);
+  void rename_pool(uint64_t from, uint64_t to);
+  void retire_if_empty(uint64_t key, const Pool& pool);
+
+  SpinLock lock_;
+  std::atomic<uint64_t> tickets_{0};
+  FlatMap<Block> blocks_[3];  // by Space
+  FlatMap<uint64_t> pages_;   // small blocks in each page
+  FlatMap<Pool> pools_;
+  Millis (*clock_)();
+  std::unique_ptr<Account> accounts_[kMaxDevices];
+};
+
+}  // namespace gpucap

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "base/settings.h"
+
+namespace gpucap {
+
+// An account's link to the user's other processes. It is called under the ledger's lock, so it
+// must neither block nor make system calls.
+class Share {
+ public:
+  virtual ~Share() = default;
+
+  // What the group's other members claim. Updates `cap` if it has been changed from outside.
+  virtual Bytes others(Cap& cap) = 0;
+  // Announces a higher claim. True if others() must now be asked again: of two members that both
+  // raise and then look, at least one sees the other.
+  virtual bool raise(Bytes claim) = 0;
+  virtual void publish(Bytes claim, Bytes used, Bytes peak) = 0;
+  virtual void count_refusal() = 0;
+};
+
+}  // namespace gpucap

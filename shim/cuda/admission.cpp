@@ -1,0 +1,81 @@
+#include "cuda/admission.h"
+
+#include "cuda/devices.h"
+#include "cuda/frameworks.h"
+#include "cuda/overhead.h"
+#include "cuda/report.h"
+
+namespace gpucap {
+namespace {
+
+constexpr int kMostContentions = 200;
+
+}  // namespace
+
+Remedies::Remedies(Process& process, const char* api, const Request& request)
+    : process_(process),
+      device_(*process.devices[request.device]),
+      api_(api),
+      reclaimer_(process, device_, false, request.size),
+      waiter_(process, &device_, request.size) {}
+
+// PyTorch and CuPy flush their own cache and retry, which beats any wait.
+bool Remedies::may_wait(const Request& request) {
+  if (!may_wait_) {
+    const Frameworks asking = requesters(capture_stack());
+    const bool retries = asking.cupy || (asking.pytorch && request.kind != Kind::pooled);
+    may_wait_ = !retries || process_.flood.is_retry(pthread_self(), steady_now(), request.size);
+  }
+  return *may_wait_;
+}
+
+bool Remedies::apply(Request& request, Verdict verdict, Status status) {
+  const NoCancel no_cancel;
+  if (verdict == Verdict::read_first) {
+    read_overhead(process_, device_);
+    return request.just_read = true;
+  }
+  if (verdict == Verdict::contended && ++contentions_ <= kMostContentions) {
+    // Unevenly, or two members of a group would collide again and again.
+    pause_for(20 + static_cast<long>(mix_hash(pthread_self() ^ getpid(), contentions_) % 500));
+    return true;
+  }
+  Incident incident{"alloc_failed", api_, status, &device_};
+  incident.requested = request.size;
+  if (status == CUDA_ERROR_OUT_OF_MEMORY) {
+    const bool by_cap = verdict != Verdict::granted;
+    if (by_cap && !caught_up_) {
+      catch_up(process_, device_);
+      return caught_up_ = true;
+    }
+    // Inside handle creation, the outermost call releases and waits.
+    const bool could_fit = request.size <= process_.ledger.usage(device_.ordinal).cap.bytes;
+    if (could_fit && !request.for_handle && reclaimer_.release_more()) return true;
+    if (by_cap && request.kind == Kind::pooled && !request.last_try) return request.last_try = true;
+    if (!by_cap && !request.for_handle && process_.settings().wait && may_wait(request) &&
+        waiter_.wait())
+      return true;
+    incident.shortage = Shortage{request.size, by_cap};
+    incident.reclaimer = &reclaimer_;
+    incident.piece = request.kind == Kind::physical;
+  }
+  report_driver_failure(process_, incident);
+  return false;
+}
+
+void Remedies::succeeded(const Request& request) {
+  if (reclaimer_.releases.empty()) return;
+  reclaimer_.log_recovery("alloc_recovered",
+                          this_thread.runtime_api ? this_thread.runtime_api : api_,
+                          "allocated " + format_size(request.size));
+}
+
+Status uncharged(Process& process, const char* api, Bytes size, Status status) {
+  if (status == CUDA_SUCCESS) return status;
+  Incident incident{"alloc_failed", api, status};
+  incident.requested = size;
+  report_driver_failure(process, incident);
+  return status;
+}
+
+}  // namespace gpucap

@@ -1,0 +1,76 @@
+#include "cuda/callbacks.h"
+
+#include <cxxabi.h>
+
+#include <algorithm>
+
+#include "sys/guards.h"
+
+namespace gpucap {
+namespace {
+
+constexpr Millis kPatience = 2000;
+
+struct Registry {
+  SpinLock lock;
+  std::vector<Callback> callbacks;
+  std::optional<Callback> running;
+  pid_t running_in = 0;  // a forked child has no helper thread to wait for
+};
+
+// Never destroyed, and never locked during a fork.
+template <typename Use>
+auto with_registry(const Use& use) {
+  const NoFork no_fork;
+  static Registry* const registry = new Registry;
+  const Locked locked(registry->lock);
+  return use(*registry);
+}
+
+void run_one(Callback callback, int device, Bytes wanted) {
+  const bool still_registered = with_registry([&](Registry& registry) {
+    if (std::find(registry.callbacks.begin(), registry.callbacks.end(), callback) ==
+        registry.callbacks.end())
+      return false;
+    registry.running = callback;
+    registry.running_in = getpid();
+    return true;
+  });
+  if (!still_registered) return;
+  const Finally finish([] { with_registry([](Registry& registry) { registry.running.reset(); }); });
+  try {
+    callback.release(device, wanted, callback.data);
+  } catch (const abi::__forced_unwind&) {
+    throw;
+  } catch (...) {  // NOLINT(bugprone-empty-catch): it released nothing, and the next one may
+  }
+}
+
+}  // namespace
+
+void add_callback(Callback callback) {
+  with_registry([&](Registry& registry) { registry.callbacks.push_back(callback); });
+}
+
+bool remove_callback(Callback callback) {
+  const bool found = with_registry(
+      [&](Registry& registry) { return std::erase(registry.callbacks, callback) > 0; });
+  const auto running = [&](Registry& registry) {
+    return registry.running == callback && registry.running_in == getpid();
+  };
+  while (!HelperThread::is_helper() && with_registry(running)) pause_for(200);
+  return found;
+}
+
+bool run_callbacks(Process& process, CUcontext context, int device, Bytes wanted) {
+  const auto callbacks = with_registry([](Registry& registry) { return registry.callbacks; });
+  if (callbacks.empty() || HelperThread::is_helper()) return true;
+  const auto work = [=](HelperThread::Job& job) {
+    if (!job.begin()) return;
+    const PushedContext pushed(context);
+    for (const Callback& callback : callbacks) run_one(callback, device, wanted);
+  };
+  return process.callback_helper.run(work, kPatience, kPatience) == HelperThread::Outcome::done;
+}
+
+}  // namespace gpucap

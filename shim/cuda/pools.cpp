@@ -1,0 +1,60 @@
+#include "cuda/pools.h"
+
+#include "cuda/devices.h"
+
+namespace gpucap {
+
+void read_pools(Process& process, const Device& device) {
+  const UsingPools using_pools(process);
+  for (const uint64_t pool : process.ledger.pools(device.ordinal)) {
+    process.ledger.update_pool(pool, read_pool(process, pool));
+  }
+}
+
+void trim_pool(Process& process, uint64_t pool, Bytes keep) {
+  {
+    const RelaxedCapture relaxed;
+    if (pool & kGraphPools) {
+      driver.cuDeviceGraphMemTrim(static_cast<int>(pool ^ kGraphPools));
+    } else {
+      driver.cuMemPoolTrimTo(reinterpret_cast<CUmemoryPool>(pool), keep);
+    }
+  }
+  process.ledger.update_pool(pool, read_pool(process, pool));
+}
+
+void trim_pools(Process& process, const Device& device) {
+  const UsingPools using_pools(process);
+  for (const uint64_t pool : process.ledger.pools(device.ordinal)) trim_pool(process, pool);
+}
+
+void await_stream_briefly(Process& process, CUstream stream) {
+  // The legacy stream would drag a capturing stream in.
+  if (process.captures && (stream == nullptr || stream == CU_STREAM_LEGACY)) return;
+  const RelaxedCapture relaxed;
+  const Millis deadline = steady_now() + 1000;
+  Status status = CUDA_SUCCESS;
+  while ((status = driver.cuStreamQuery(stream)) == CUDA_ERROR_NOT_READY &&
+         steady_now() < deadline) {
+    pause_for(500);
+  }
+  if (status == CUDA_SUCCESS) driver.cuStreamSynchronize(stream);
+}
+
+std::optional<int> device_of_pool(Process& process, CUmemoryPool pool) {
+  const auto key = reinterpret_cast<uint64_t>(pool);
+  if (const auto known = process.ledger.pool_device(key)) return known;
+  int count = 0;
+  driver.cuDeviceGetCount(&count);
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    CUmemoryPool standard = nullptr;
+    if (driver.cuDeviceGetDefaultMemPool(&standard, ordinal) == CUDA_SUCCESS && standard == pool &&
+        device_in_use(process, ordinal)) {
+      process.ledger.add_pool(key, ordinal);
+      return ordinal;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace gpucap

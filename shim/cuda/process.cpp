@@ -1,0 +1,111 @@
+#include "cuda/process.h"
+
+#include <unistd.h>
+
+#include "sys/guards.h"
+#include "sys/native_stack.h"
+
+namespace gpucap {
+
+constinit std::atomic<Process*> the_process{nullptr};
+
+namespace {
+
+bool parent_initialised_cuda = false;
+std::atomic<uint64_t> context_epochs{0};
+
+// What has been abandoned stays reachable, or a host built with LeakSanitizer would report it.
+struct Abandoned {
+  Process* process;
+  Abandoned* earlier;
+};
+Abandoned* volatile abandoned = nullptr;
+
+Process* let_go() {
+  Process* process = the_process.exchange(nullptr);
+  if (process) abandoned = new (std::nothrow) Abandoned{process, abandoned};
+  return process;
+}
+
+// Other threads may have held its locks, so the child touches nothing that they guard.
+void in_forked_child() {
+  const Process* parent = let_go();
+  if (parent && parent->init_status == CUDA_SUCCESS) parent_initialised_cuda = true;
+  this_thread.after_failure = false;
+  this_thread.wait_ended = 0;
+}
+
+uint64_t environment_fingerprint() {
+  uint64_t hash = 1;
+  for (char** entry = environ; entry && *entry; ++entry) {
+    if (may_be_setting(*entry)) hash = mix_hash(hash, std::hash<std::string_view>()(*entry));
+  }
+  return hash;
+}
+
+}  // namespace
+
+uint64_t new_context_epoch() { return ++context_epochs; }
+
+Process& start_process() {
+  Process* process = the_process.load(std::memory_order_acquire);
+  if (!process) {
+    prime_unwinder();
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, [] { pthread_atfork(nullptr, nullptr, in_forked_child); });
+    auto fresh = std::make_unique<Process>();
+    fresh->forked_after_init = parent_initialised_cuda;
+    fresh->context_epoch = new_context_epoch();
+    if (the_process.compare_exchange_strong(process, fresh.get())) process = fresh.release();
+  }
+  driver.bind();
+  process->read_settings();
+  return *process;
+}
+
+void abandon_process() {
+  // The slot is given up here, but stays mapped for any thread that is still in a hook.
+  const Process* process = let_go();
+  if (process && process->joined && process->state_file) process->state_file->leave();
+}
+
+void Process::read_settings() {
+  const Configuration* known = configuration;
+  if (known && fixed) return;
+  const uint64_t fingerprint = environment_fingerprint();
+  if (known && known->fingerprint == fingerprint) return;
+  Configuration fresh{parse_settings(environ), {}, fingerprint};
+  fresh.log_path = log_path(fresh.settings.log);
+  {
+    const Locked locked(lock);
+    configuration = &configurations.emplace_back(std::move(fresh));
+  }
+  if (settings().disable) return;
+  for (const SettingProblem& problem : settings().problems) {
+    if (!logs(LogLevel::error) || !once(problem.message)) continue;
+    Event event;
+    event.event = "config_error";
+    event.message = problem.message;
+    event.setting = problem.variable;
+    emit(LogLevel::error, event);
+  }
+}
+
+void Process::emit(LogLevel level, Event event) {
+  const Configuration& now = *configuration;
+  if (level <= now.settings.level) log.write(std::move(event), now.log_path, now.settings.json);
+}
+
+void Process::notice(LogLevel level, std::string message, const char* kind) {
+  Event event;
+  event.event = kind;
+  event.message = std::move(message);
+  emit(level, std::move(event));
+}
+
+bool Process::once(const std::string& key) {
+  const Locked locked(lock);
+  return said.try_emplace(key).second;
+}
+
+}  // namespace gpucap

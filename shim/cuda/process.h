@@ -1,0 +1,120 @@
+// Everything gpucap knows about its host. It is made on the first CUDA call and never destroyed, so
+// it serves constructors and exit handlers alike. A forked child abandons it and starts afresh.
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "core/flood.h"
+#include "core/graph_plans.h"
+#include "core/mappings.h"
+#include "cuda/nvml.h"
+#include "sys/call_sites.h"
+#include "sys/clock.h"
+#include "sys/helper_thread.h"
+#include "sys/log.h"
+#include "sys/state_share.h"
+
+namespace gpucap {
+
+// One reading of the environment.
+struct Configuration {
+  Settings settings;
+  std::string log_path;
+  uint64_t fingerprint = 0;
+};
+
+// A CUDA device that the process can see.
+struct Device {
+  Device(int number, const Uuid& id, Bytes size) : ordinal(number), uuid(id), total(size) {}
+
+  const int ordinal;
+  const Uuid uuid;
+  const Bytes total;
+  std::atomic<nvmlDevice_t> nvml{nullptr};
+  std::atomic<bool> claimed{false}, in_use{false};  // by start_using: begun, and finished
+  std::atomic<bool> said_overfull{false};
+  std::atomic<CUcontext> primary{nullptr};
+  std::atomic<Millis> readings_due{0};  // when the readings so far are paid for
+  // For estimates: what others held when the last context was made, and what contexts cost then.
+  std::atomic<Bytes> foreign{0}, context_costs{0};
+  std::unique_ptr<StateShare> share;
+
+  struct Chunk {
+    CUdeviceptr address;
+    Bytes size;
+    CUcontext context;
+  };
+  std::vector<Chunk> held;  // under Process::lock
+};
+
+struct Context {
+  int device = 0;
+  Bytes cost = 0;
+  bool measured = false;
+  int attachments = 0;  // by cuCtxAttach
+};
+
+struct Process {
+  [[nodiscard]] const Settings& settings() const {
+    return configuration.load(std::memory_order_acquire)->settings;
+  }
+  // Reads the environment again, unless it is fixed.
+  void read_settings();
+  // From the first context on, the settings stay as they are.
+  void fix_settings() { fixed.store(true, std::memory_order_release); }
+
+  [[nodiscard]] bool logs(LogLevel level) const { return level <= settings().level; }
+  void emit(LogLevel level, Event event);
+  void notice(LogLevel level, std::string message, const char* kind = "notice");
+  // True the first time for each `key`.
+  bool once(const std::string& key);
+
+  std::atomic<const Configuration*> configuration{nullptr};
+  std::atomic<bool> fixed{false};
+  std::atomic<int> captures{0};  // streams being captured
+  std::atomic<uint64_t> context_epoch{0};
+  std::array<std::atomic<Device*>, kMaxDevices> devices{};
+
+  alignas(64) Ledger ledger{steady_now};
+  alignas(64) CallSites sites{ledger};
+  Mappings mappings;
+  GraphPlans graphs;
+  Flood flood;
+  Nvml nvml;
+  Log log;
+  HelperThread python_helper, callback_helper;
+
+  bool forked_after_init = false;
+  std::atomic<Status> init_status{-1};    // of the last cuInit
+  std::atomic<Status> context_status{0};  // of the last context creation
+  std::atomic<int64_t> nvml_pid{0};       // what NVML calls this process, once that is known
+  std::atomic<int> recoveries_logged{0}, pool_users{0};
+  std::atomic<bool> joining{false}, joined{false};
+  std::unique_ptr<StateFile> state_file;  // settled once `joined`
+
+  SpinLock lock;  // for what follows
+  std::map<CUcontext, Context> contexts;
+  Frameworks frameworks;
+  uint64_t frameworks_as_of = 0;
+  std::list<Configuration> configurations;  // other threads may still be using an older one
+  std::map<std::string, bool> said;
+};
+
+extern constinit std::atomic<Process*> the_process;
+
+Process& start_process();
+
+// The process, with its settings up to date.
+inline Process& current_process() {
+  Process* process = the_process.load(std::memory_order_acquire);
+  return process && process->fixed.load(std::memory_order_acquire) ? *process : start_process();
+}
+
+// After the driver has been unloaded, nothing on the books is true any more.
+void abandon_process();
+
+// A value that no context_epoch has had, in this process or its ancestors.
+uint64_t new_context_epoch();
+
+}  // namespace gpucap

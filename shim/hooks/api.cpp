@@ -1,0 +1,56 @@
+// What gpucap.h looks up. These names and their behaviour never change; a new need gets a new name.
+#include <cstring>
+
+#include "cuda/callbacks.h"
+#include "cuda/devices.h"
+#include "sys/guards.h"
+
+namespace gpucap {
+namespace {
+
+template <typename Work>
+int guarded(const Work& work) {
+  const KeepErrno keep;
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    return GPUCAP_INACTIVE;
+  }
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+int gpucap_get_usage_v1(int ordinal, gpucap_usage* out, size_t size) {
+  return guarded([&] {
+    Process& process = current_process();
+    if (process.settings().disable) return GPUCAP_INACTIVE;
+    if (!out) return GPUCAP_INVALID;
+    Device* device = find_device(process, ordinal);
+    if (!device) return GPUCAP_NO_DEVICE;
+    const Usage usage = fresh_usage(process, *device);
+    const gpucap_usage figures = {usage.cap.bytes, usage.used,           usage.peak,
+                                  usage.overhead,  usage.unused_reserve, usage.capped()};
+    memset(out, 0, size);
+    memcpy(out, &figures, std::min(size, sizeof figures));
+    return GPUCAP_OK;
+  });
+}
+
+int gpucap_add_release_callback_v1(gpucap_release_fn release, void* data) {
+  return guarded([&] {
+    if (!release) return GPUCAP_INVALID;
+    add_callback({release, data});
+    return current_process().settings().disable ? GPUCAP_INACTIVE : GPUCAP_OK;
+  });
+}
+
+int gpucap_remove_release_callback_v1(gpucap_release_fn release, void* data) {
+  return guarded([&] { return remove_callback({release, data}) ? GPUCAP_OK : GPUCAP_INVALID; });
+}
+}
+#pragma GCC visibility pop
+
+}  // namespace gpucap

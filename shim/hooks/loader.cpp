@@ -1,0 +1,121 @@
+// The hooks of dlsym and dlclose.
+#include "sys/loader.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "hooks/routing.h"
+#include "sys/guards.h"
+#include "sys/modules.h"
+#include "sys/python_api.h"
+
+namespace gpucap {
+namespace {
+
+// Returned in two registers: the answer, or else the function to jump to for it.
+struct Route {
+  void* answer;
+  Dlsym jump;
+};
+
+// Positions in load order.
+struct Order {
+  int own = -1, caller = -1;
+  bool defined_earlier = false;  // by a module that the search passes before it reaches gpucap
+};
+
+Order order_for(const char* name, const void* caller, bool after_caller) {
+  Order order;
+  for_each_module([&](const Module& module) {
+    if (module.contains(&unload_epoch)) order.own = module.index();
+    if (order.own < 0 && (!after_caller || order.caller >= 0) && module.find(name))
+      order.defined_earlier = true;
+    if (module.contains(caller)) order.caller = module.index();
+    return false;
+  });
+  return order;
+}
+
+// gpucap's exports must not stand in for what is not there, so this searches past them.
+Route route(const Hook& hook, void* handle, const void* caller) {
+  const Route native = {nullptr, next_dlsym()};
+  const bool by_position = handle == RTLD_DEFAULT || handle == RTLD_NEXT;
+  if (!by_position) {
+    void* found = next_dlsym()(handle, hook.name);
+    // The program's own handle stands for the global scope.
+    if (!is_own_address(found)) return {substitute(hook, found, caller), nullptr};
+  }
+  const Order order = order_for(hook.name, caller, handle == RTLD_NEXT);
+  if (by_position && order.defined_earlier) return native;
+  void* found = libc_dlsym(RTLD_NEXT, hook.name);
+  if (!found && by_position) found = find_in_scope_of(caller, hook.name);
+  if (handle == RTLD_NEXT && order.caller > order.own &&
+      (!found || order_for(hook.name, found, false).caller <= order.caller)) {
+    return native;
+  }
+  // The last lookup leaves dlerror as the caller expects it.
+  if (!found) return {libc_dlsym(RTLD_NEXT, hook.name), nullptr};
+  return {substitute(hook, found, caller), nullptr};
+}
+
+Route route_name(void* handle, const char* name, const void* caller) {
+  const std::span<const Hook> variants = variants_of(name);
+  const auto hook = std::find_if(variants.begin(), variants.end(),
+                                 [&](const Hook& h) { return strcmp(h.name, name) == 0; });
+  if (variants.empty()) return {nullptr, next_dlsym()};
+  const KeepErrno keep;
+  const NoCancel no_cancel;
+  try {
+    if (hook != variants.end()) return route(*hook, handle, caller);
+    if (variants.front().since && find_in("libcuda.so", name))
+      warn_unhooked(name, "it is newer than this gpucap");
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the loader answers instead
+  }
+  return {nullptr, next_dlsym()};
+}
+
+// Entry points for functions that are gone are free for others.
+void forget_unloaded() {
+  for (const Hook& hook : hooks()) {
+    for (std::atomic<void*>& provider : providers_of(hook)) {
+      void* function = provider;
+      if (function && module_path(function).empty())
+        provider.compare_exchange_strong(function, nullptr);
+    }
+  }
+  recheck_python();
+  if (driver.forget_if_unloaded()) abandon_process();
+}
+
+}  // namespace
+
+// For dlsym.S, which jumps straight to the first once it is set.
+extern "C" {
+constinit Dlsym gpucap_next_dlsym = nullptr;
+
+[[gnu::no_sanitize("address", "thread", "undefined")]] Route gpucap_route_dlsym(
+    void* handle, const char* name, const void* caller) {
+  const Dlsym next = next_dlsym();
+  __atomic_store_n(&gpucap_next_dlsym, next, __ATOMIC_RELAXED);
+  const bool nvidias = (name[0] == 'c' && name[1] == 'u') || (name[0] == 'n' && name[1] == 'v');
+  return nvidias ? route_name(handle, name, caller) : Route{nullptr, next};
+}
+
+[[gnu::visibility("default")]] int dlclose(void* handle) noexcept {
+  const bool uses_cuda = the_process || driver.cuCtxGetCurrent;
+  const uint64_t before = uses_cuda ? module_changes() : 0;
+  ++unload_epoch;
+  const int result = next_dlclose(handle);
+  ++unload_epoch;
+  const KeepErrno keep;
+  try {
+    if (uses_cuda && module_changes() != before) forget_unloaded();
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next dlclose catches up
+  }
+  return result;
+}
+}
+
+}  // namespace gpucap

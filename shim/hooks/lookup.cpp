@@ -1,0 +1,78 @@
+// cuGetProcAddress. The real function is asked first, so that a missing symbol stays missing.
+#include "base/text.h"
+#include "hooks/handlers.h"
+#include "hooks/routing.h"
+#include "sys/guards.h"
+#include "sys/modules.h"
+
+namespace gpucap {
+namespace {
+
+// The variant that cuGetProcAddress documents for this request.
+const Hook* choose(std::span<const Hook> variants, int version, cuuint64_t flags) {
+  const bool per_thread = flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
+  const Hook* chosen = nullptr;
+  // The table lists variants oldest first, each before its per-thread twin.
+  for (const Hook& hook : variants) {
+    if (hook.since <= version && (per_thread || !hook.per_thread_stream())) chosen = &hook;
+  }
+  return chosen;
+}
+
+// The name that the next variant would have.
+std::string successor(std::span<const Hook> variants) {
+  int count = 0;
+  for (const Hook& hook : variants) count += !hook.per_thread_stream();
+  return std::string(stem_of(variants.front().name)) + strf("_v%d", count + 1);
+}
+
+void* hook_for(const char* name, void* function, int version, cuuint64_t flags) {
+  const std::span<const Hook> variants = variants_of(name);
+  if (variants.empty() || !variants.front().since || is_own_address(function)) return function;
+  const NoCancel no_cancel;
+  const auto is_export = [&](const char* symbol) {
+    return find_beside(function, symbol) == function;
+  };
+  const Hook* hook = choose(variants, version, flags);
+  if (!hook || !is_export(hook->name)) {
+    const auto exported = std::find_if(variants.begin(), variants.end(),
+                                       [&](const Hook& h) { return is_export(h.name); });
+    const std::string newer = successor(variants);
+    if (exported != variants.end()) {
+      hook = &*exported;
+    } else if (is_export(newer.c_str()) ||
+               (version > CUDA_VERSION && find_in("libcuda.so", newer.c_str()))) {
+      hook = nullptr;
+    }
+  }
+  if (!hook) {
+    warn_unhooked(name, "its variant is newer than this gpucap");
+    return function;
+  }
+  const std::vector<uintptr_t> stack =
+      current_process().logs(LogLevel::debug) ? capture_stack() : std::vector<uintptr_t>();
+  return substitute(*hook, function,
+                    stack.empty() ? nullptr : reinterpret_cast<void*>(stack.front()));
+}
+
+Status redirect(Status status, const char* name, void** function, int version, cuuint64_t flags) {
+  if (status == CUDA_SUCCESS && name && function && *function)
+    *function = hook_for(name, *function, version, flags);
+  return status;
+}
+
+}  // namespace
+
+Status get_proc_address_v1(Real<const char*, void**, int, cuuint64_t> real, const char* name,
+                           void** function, int version, cuuint64_t flags) {
+  return redirect(real(name, function, version, flags), name, function, version, flags);
+}
+
+Status get_proc_address(
+    Real<const char*, void**, int, cuuint64_t, CUdriverProcAddressQueryResult*> real,
+    const char* name, void** function, int version, cuuint64_t flags,
+    CUdriverProcAddressQueryResult* result) {
+  return redirect(real(name, function, version, flags, result), name, function, version, flags);
+}
+
+}  // namespace gpucap

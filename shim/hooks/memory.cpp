@@ -1,0 +1,94 @@
+// Plain, pitched and managed memory.
+#include "cuda/admission.h"
+#include "cuda/contexts.h"
+#include "hooks/handlers.h"
+
+namespace gpucap {
+namespace {
+
+// The widest pitch alignment of any device so far. A wider one is caught after the call.
+constexpr Bytes kPitchAlignment = 512;
+
+Bytes product(Bytes a, Bytes b) {
+  Bytes result = 0;
+  return __builtin_mul_overflow(a, b, &result) ? kHuge : std::min(result, kHuge);
+}
+
+// `call` leaves an address in `*out`. What the driver will reject anyway is left to the driver.
+template <typename Address, typename Call>
+Status allocate_linear(Process& process, const char* api, Kind kind, Address* out, Bytes size,
+                       Bytes at_most, const Call& call) {
+  const Place place = out && size ? current_place(process) : Place{};
+  if (!place) [[unlikely]]
+    return uncharged(process, api, size, call().status);
+  const Request request{place.device, kind, size, reinterpret_cast<uint64_t>(place.context),
+                        at_most};
+  return allocate(process, api, request, call, [&](uint64_t address) {
+    const RelaxedCapture relaxed;
+    release(process, Space::address, address, [&] { return driver.cuMemFree_v2(address); });
+    *out = 0;
+  });
+}
+
+template <typename Address>
+Allocated result(Status status, const Address* out) {
+  return {status, status == CUDA_SUCCESS && out ? *out : 0};
+}
+
+template <typename Address, typename Size>
+Status allocate_plain(Real<Address*, Size> real, Address* out, Size size) {
+  return allocate_linear(real.process(), real.name(), Kind::plain, out, size, 0,
+                         [&] { return result(real(out, size), out); });
+}
+
+template <typename Address, typename Size>
+Status allocate_pitched(Real<Address*, Size*, Size, Size, unsigned> real, Address* out, Size* pitch,
+                        Size width, Size height, unsigned element) {
+  return allocate_linear(real.process(), real.name(), Kind::plain, pitch ? out : nullptr,
+                         product(width, height), product(round_up(width, kPitchAlignment), height),
+                         [&] {
+                           Allocated made = result(real(out, pitch, width, height, element), out);
+                           if (made.key && pitch) made.size = product(*pitch, height);
+                           return made;
+                         });
+}
+
+}  // namespace
+
+Status mem_alloc_v1(Real<CUdeviceptr_v1*, unsigned> real, CUdeviceptr_v1* out, unsigned size) {
+  return allocate_plain(real, out, size);
+}
+
+Status mem_alloc(Real<CUdeviceptr*, size_t> real, CUdeviceptr* out, size_t size) {
+  return allocate_plain(real, out, size);
+}
+
+Status mem_alloc_pitch_v1(Real<CUdeviceptr_v1*, unsigned*, unsigned, unsigned, unsigned> real,
+                          CUdeviceptr_v1* out, unsigned* pitch, unsigned width, unsigned height,
+                          unsigned element) {
+  return allocate_pitched(real, out, pitch, width, height, element);
+}
+
+Status mem_alloc_pitch(Real<CUdeviceptr*, size_t*, size_t, size_t, unsigned> real, CUdeviceptr* out,
+                       size_t* pitch, size_t width, size_t height, unsigned element) {
+  return allocate_pitched(real, out, pitch, width, height, element);
+}
+
+Status mem_alloc_managed(Real<CUdeviceptr*, size_t, unsigned> real, CUdeviceptr* out, size_t size,
+                         unsigned flags) {
+  Process& process = real.process();
+  if (!process.settings().count_managed)
+    return uncharged(process, real.name(), size, real(out, size, flags));
+  return allocate_linear(process, real.name(), Kind::managed, out, size, 0,
+                         [&] { return result(real(out, size, flags), out); });
+}
+
+Status mem_free_v1(Real<CUdeviceptr_v1> real, CUdeviceptr_v1 address) {
+  return release(real.process(), Space::address, address, [&] { return real(address); });
+}
+
+Status mem_free(Real<CUdeviceptr> real, CUdeviceptr address) {
+  return release(real.process(), Space::address, address, [&] { return real(address); });
+}
+
+}  // namespace gpucap

@@ -1,0 +1,111 @@
+// NVML's memory queries show the cap too. The host may be a monitor that never initialises CUDA,
+// and gpucap must not do that for it.
+#include "base/text.h"
+#include "cuda/devices.h"
+#include "hooks/handlers.h"
+#include "sys/modules.h"
+
+namespace gpucap {
+namespace {
+
+// Calls the copy of NVML that the host is calling.
+#define HOSTS_NVML(anchor, name) reinterpret_cast<decltype(&::name)>(find_beside(anchor, #name))
+
+struct Identity {
+  std::string uuid;  // upper case
+  int index = -1;
+  Bytes reserved = 0;  // by the driver: NVML's total includes it, and CUDA's does not
+};
+
+Identity identify(const void* nvml, nvmlDevice_t device) {
+  const Scoped inside(this_thread.in_driver, true);
+  Identity identity;
+  char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE] = {};
+  unsigned index = 0;
+  nvmlMemory_v2_t memory = {};
+  memory.version = nvmlMemory_v2;
+  if (const auto get = HOSTS_NVML(nvml, nvmlDeviceGetUUID)) get(device, uuid, sizeof uuid - 1);
+  if (const auto get = HOSTS_NVML(nvml, nvmlDeviceGetIndex); get && !get(device, &index))
+    identity.index = static_cast<int>(index);
+  if (const auto get = HOSTS_NVML(nvml, nvmlDeviceGetMemoryInfo_v2); get && !get(device, &memory))
+    identity.reserved = memory.reserved;
+  identity.uuid = to_upper(uuid);
+  return identity;
+}
+
+Device* cuda_device(Process& process, const Identity& identity) {
+  for (int ordinal = 0; process.init_status == CUDA_SUCCESS; ++ordinal) {
+    Device* device = find_device(process, ordinal);
+    if (!device || identity.uuid.ends_with(to_upper(format_uuid(device->uuid)).substr(3)))
+      return device;
+  }
+  return nullptr;
+}
+
+// The number that CUDA would give the device, taking its order to be NVML's; -1 if it is hidden.
+int likely_ordinal(const Identity& identity) {
+  const char* visible = getenv("CUDA_VISIBLE_DEVICES");
+  if (!visible) return identity.index;
+  const std::string list = to_upper(visible);
+  size_t start = 0;
+  for (int ordinal = 0; start < list.size(); ++ordinal) {
+    const size_t end = std::min(list.find(',', start), list.size());
+    const std::string_view entry = unwrap(std::string_view(list).substr(start, end - start));
+    if (entry == std::to_string(identity.index) ||
+        (entry.size() > 4 && identity.uuid.starts_with(entry)))
+      return ordinal;
+    start = end + 1;
+  }
+  return -1;
+}
+
+// Nothing where the real figures stand.
+std::optional<Usage> usage_of(Process& process, const void* nvml, nvmlDevice_t handle,
+                              Bytes total) {
+  if (!process.settings().nvml_capped) return std::nullopt;
+  const Identity identity = identify(nvml, handle);
+  Device* device = cuda_device(process, identity);
+  const int ordinal = process.init_status == CUDA_SUCCESS ? -1 : likely_ordinal(identity);
+  const Usage usage =
+      device ? fresh_usage(process, *device)
+             : idle_usage(policy_for(process, ordinal, less(total, identity.reserved)));
+  // A monitor with no cap has no use for a reserve.
+  return usage.capped() || (device && device->in_use) ? std::optional(usage) : std::nullopt;
+}
+
+template <typename Memory>
+Status get_memory(Real<nvmlDevice_t, Memory*> real, nvmlDevice_t device, Memory* memory) {
+  const Status status = real(device, memory);
+  if (status != NVML_SUCCESS || !memory) return status;
+  if (const auto usage = usage_of(real.process(), real.address(), device, memory->total)) {
+    memory->total = usage->visible_total();
+    memory->free = usage->visible_free(memory->free);
+    memory->used = less(memory->total, memory->free);
+    if constexpr (requires { memory->reserved; }) memory->reserved = 0;
+  }
+  return status;
+}
+
+}  // namespace
+
+Status nvml_memory_v1(Real<nvmlDevice_t, nvmlMemory_t*> real, nvmlDevice_t device,
+                      nvmlMemory_t* memory) {
+  return get_memory(real, device, memory);
+}
+
+Status nvml_memory(Real<nvmlDevice_t, nvmlMemory_v2_t*> real, nvmlDevice_t device,
+                   nvmlMemory_v2_t* memory) {
+  return get_memory(real, device, memory);
+}
+
+Status nvml_attributes(Real<nvmlDevice_t, nvmlDeviceAttributes_t*> real, nvmlDevice_t device,
+                       nvmlDeviceAttributes_t* attributes) {
+  const Status status = real(device, attributes);
+  if (status != NVML_SUCCESS || !attributes) return status;
+  const auto usage =
+      usage_of(real.process(), real.address(), device, attributes->memorySizeMB * kMiB);
+  if (usage && usage->capped()) attributes->memorySizeMB = usage->visible_total() / kMiB;
+  return status;
+}
+
+}  // namespace gpucap

@@ -1,0 +1,162 @@
+// Makes the exports, the entry points and the table from table.def.
+#include "hooks/table.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "hooks/handlers.h"
+#include "hooks/routing.h"
+
+namespace gpucap {
+namespace {
+
+enum Id : uint8_t {
+#define DRIVER(name, ...) id_##name,
+#define LIBRARY DRIVER
+#include "hooks/table.def"
+#undef DRIVER
+#undef LIBRARY
+  kHookCount
+};
+
+constinit std::array<Providers, kHookCount> providers = {};
+
+template <auto kHandler>
+struct Dispatch;
+template <typename... Args, Handler<Args...>* kHandler>
+struct Dispatch<kHandler> {
+  template <size_t kIndex>
+  using Arg = std::tuple_element_t<kIndex, std::tuple<Args...>>;
+
+  // The host may throw or cancel through here. Only gpucap's own lack of host memory stops here.
+  [[gnu::noinline]] static Status run(Args... args, Call& call) {
+    const Real<Args...> real(call);
+    if (this_thread.in_driver) return reinterpret_cast<Status (*)(Args...)>(call.function)(args...);
+    Status status = 0;
+    try {
+      Process& process = *(call.process = &current_process());
+      if (!process.settings().disable || call.layer == Layer::lookup) [[likely]] {
+        status = kHandler(real, args...);
+      } else if ((status = real(args...)) == 0 && call.layer == Layer::context) {
+        process.fix_settings();
+      }
+    } catch (const std::bad_alloc&) {
+      status = call.status ? *call.status : real(args...);
+    }
+    *call.error_number = call.hosts_errno;
+    return status;
+  }
+
+  template <Id kId>
+  [[gnu::noinline]] static Status forward(Args... args, void* function);
+
+  template <Id kId, size_t kSlot>
+  static Status through_slot(Args... args) {
+    return forward<kId>(args..., providers[kId][kSlot].load(std::memory_order_acquire));
+  }
+
+  // Computed, since a table of addresses would have to be relocated in every process at load.
+  template <Id kId>
+  static void* entry(size_t slot) {
+    return [&]<size_t... kSlots>(std::index_sequence<kSlots...>) {
+      void* found = nullptr;
+      ((slot == kSlots ? found = reinterpret_cast<void*>(&through_slot<kId, kSlots>) : nullptr),
+       ...);
+      return found;
+    }
+    (std::make_index_sequence<kProviders>());
+  }
+};
+
+constexpr Hook kHooks[] = {
+#define DRIVER(name, since, layer, count, handler) \
+  {#name, since, Layer::layer, Dispatch<handler>::entry<id_##name>},
+#define LIBRARY(name, versions, count, handler) DRIVER(name, 0, library, count, handler)
+#include "hooks/table.def"
+#undef DRIVER
+#undef LIBRARY
+};
+
+template <typename... Args, Handler<Args...>* kHandler>
+template <Id kId>
+Status Dispatch<kHandler>::forward(Args... args, void* function) {
+  constexpr Hook kHook = kHooks[kId];
+  // Only a weak reference, or one that could not have been bound at all, leads nowhere.
+  if (!function) return kHook.since ? CUDA_ERROR_NOT_FOUND : 1;
+  constexpr bool kPerThread = kHook.per_thread_stream();
+  Call call{kHook.name, function, kHook.layer, kPerThread};
+  return run(args..., call);
+}
+
+// The variants of one function are neighbours in the table. This finds the first by its stem.
+constexpr size_t kBuckets = 256;
+constexpr size_t bucket_of(std::string_view stem) {
+  return stem.empty() ? 0
+                      : (stem.size() * 37 + stem[stem.size() / 2] * 11 + stem.back()) % kBuckets;
+}
+constexpr auto kFirstVariant = [] {
+  std::array<uint8_t, kBuckets> first = {};
+  first.fill(kHookCount);
+  for (size_t id = 0; id < kHookCount; ++id) {
+    if (id && stem_of(kHooks[id].name) == stem_of(kHooks[id - 1].name)) continue;
+    size_t bucket = bucket_of(stem_of(kHooks[id].name));
+    while (first[bucket] != kHookCount) bucket = (bucket + 1) % kBuckets;
+    first[bucket] = id;
+  }
+  return first;
+}();
+
+}  // namespace
+
+std::span<const Hook> hooks() { return kHooks; }
+
+Providers& providers_of(const Hook& hook) { return providers[&hook - kHooks]; }
+
+std::span<const Hook> variants_of(std::string_view name) {
+  const std::string_view stem = stem_of(name);
+  for (size_t bucket = bucket_of(stem); kFirstVariant[bucket] != kHookCount;
+       bucket = (bucket + 1) % kBuckets) {
+    const Hook* first = kHooks + kFirstVariant[bucket];
+    const Hook* last = std::find_if(first, std::end(kHooks),
+                                    [&](const Hook& hook) { return stem_of(hook.name) != stem; });
+    if (last != first) return {first, last};
+  }
+  return {};
+}
+
+// clang-format off
+#define EACH_1(F, h) F(h, 0)
+#define EACH_2(F, h) EACH_1(F, h), F(h, 1)
+#define EACH_3(F, h) EACH_2(F, h), F(h, 2)
+#define EACH_4(F, h) EACH_3(F, h), F(h, 3)
+#define EACH_5(F, h) EACH_4(F, h), F(h, 4)
+#define EACH_6(F, h) EACH_5(F, h), F(h, 5)
+#define EACH_11(F, h) EACH_6(F, h), F(h, 6), F(h, 7), F(h, 8), F(h, 9), F(h, 10)
+#define EACH_12(F, h) EACH_11(F, h), F(h, 11)
+#define PARAMETER(handler, index) Dispatch<handler>::Arg<index> a##index
+#define ARGUMENT(handler, index) a##index
+
+#define EXPORT(function, symbol, version, name, count, handler)                                   \
+  [[gnu::visibility("default")]] Status function(EACH_##count(PARAMETER, handler)) __asm__(symbol); \
+  Status function(EACH_##count(PARAMETER, handler)) {                                             \
+    static constinit LinkedRoutes routes;                                                         \
+    return Dispatch<handler>::forward<id_##name>(                                                 \
+        EACH_##count(ARGUMENT, handler),                                                          \
+        routes.find(#name, version, __builtin_return_address(0)));                                \
+  }
+#define EXPORT_AS(number, suffix, version, name, count, handler)                                  \
+  EXPORT(export_##number, "_gpucap_" #number, version, name, count, handler)                      \
+  __asm__(".symver _gpucap_" #number ", " #name suffix);
+#define EXPORT_NUMBERED(number, ...) EXPORT_AS(number, __VA_ARGS__)
+#define EXPORT_VERSION(version, ...) EXPORT_NUMBERED(__COUNTER__, "@" version, version, __VA_ARGS__)
+
+#define DRIVER(name, since, layer, count, handler)                                                \
+  static_assert(std::is_same_v<HandlerOf<decltype(::name)>::Type, decltype(handler)>);            \
+  EXPORT(export_##name, #name, nullptr, name, count, handler)
+#define LIBRARY(name, versions, count, handler)                                                   \
+  EXPORT_NUMBERED(__COUNTER__, "@@GPUCAP", nullptr, name, count, handler)                         \
+  versions(EXPORT_VERSION, name, count, handler)
+// clang-format on
+#include "hooks/table.def"
+
+}  // namespace gpucap

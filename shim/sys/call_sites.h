@@ -1,0 +1,48 @@
+// The stacks from which large blocks were allocated, in bounded memory.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "core/ledger.h"
+#include "sys/native_stack.h"
+
+namespace gpucap {
+
+class CallSites {
+ public:
+  static constexpr Bytes kSmallestRecorded = kMiB;
+  static constexpr size_t kMostSites = 12'000;
+
+  explicit CallSites(Ledger& ledger) : ledger_(ledger) {}
+
+  // The calling thread's site, never 0.
+  [[gnu::noinline]] uint64_t current();
+  // The sites that hold the most on a device.
+  std::vector<Holder> holders(int device, size_t most);
+
+ private:
+  static constexpr size_t kSets = 64, kWays = 8;
+
+  struct Site {
+    std::vector<uintptr_t> native;
+    std::vector<std::shared_ptr<const PythonFrame>> python;  // sites have most frames in common
+  };
+  struct MemoSet {
+    std::array<std::unique_ptr<StackMemo>, kWays> ways;
+    size_t next = 0;
+    uint64_t known_site = 0;  // saves the search of sites_
+  };
+
+  [[gnu::noinline]] uint64_t learn(const void* anchor, MemoSet& set, uint64_t python);
+  bool make_room();
+
+  Ledger& ledger_;
+  SpinLock lock_;
+  std::array<MemoSet, kSets> memos_;
+  std::map<uint64_t, Site> sites_;
+  std::map<uint64_t, std::shared_ptr<const PythonFrame>> frames_;
+  size_t turned_away_ = 0;
+};
+
+}  // namespace gpucap

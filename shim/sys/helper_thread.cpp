@@ -1,0 +1,80 @@
+#include "sys/helper_thread.h"
+
+#include <csignal>
+
+#include "core/spin_lock.h"
+#include "sys/clock.h"
+#include "sys/guards.h"
+
+namespace gpucap {
+namespace {
+
+thread_local bool on_helper = false;
+
+template <typename Ready>
+bool wait_for(Millis patience, const Ready& ready) {
+  const Millis deadline = steady_now() + patience;
+  while (!ready()) {
+    if (steady_now() >= deadline) return false;
+    pause_for(200);
+  }
+  return true;
+}
+
+}  // namespace
+
+bool HelperThread::is_helper() { return on_helper; }
+
+// Not noexcept: a finalising Python ends a thread that asks for the GIL with pthread_exit.
+void* HelperThread::main(void* argument) {
+  const std::unique_ptr<std::shared_ptr<Job>> owner(static_cast<std::shared_ptr<Job>*>(argument));
+  Job& job = **owner;
+  on_helper = true;
+  const Finally finish([&] {
+    *job.busy_ = false;
+    job.state_ = Job::done;
+  });
+  try {
+    job.work_(job);
+  } catch (const std::bad_alloc&) {
+    // Nothing was released, which the caller sees for itself.
+  }
+  return nullptr;
+}
+
+HelperThread::Outcome HelperThread::run(std::function<void(Job&)> work, Millis to_begin,
+                                        Millis to_finish) {
+  const auto job = std::make_shared<Job>();
+  job->work_ = std::move(work);
+  job->busy_ = busy_;
+  auto owner = std::make_unique<std::shared_ptr<Job>>(job);
+  if (on_helper || !wait_for(stuck_ ? 0 : to_begin, [&] { return !busy_->exchange(true); })) {
+    return Outcome::not_started;
+  }
+
+  // The host's signals are for the host's threads.
+  sigset_t all, saved;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &saved);
+  pthread_t thread;
+  const int error = pthread_create(&thread, nullptr, main, owner.get());
+  pthread_sigmask(SIG_SETMASK, &saved, nullptr);
+  if (error) {
+    *busy_ = false;
+    return Outcome::not_started;
+  }
+  std::ignore = owner.release();
+  pthread_detach(thread);
+
+  wait_for(to_begin, [&] { return job->state_ != Job::queued; });
+  Job::State expected = Job::queued;
+  Outcome outcome = Outcome::not_started;
+  if (!job->state_.compare_exchange_strong(expected, Job::abandoned)) {
+    const bool done = wait_for(to_finish, [&] { return job->state_ == Job::done; });
+    outcome = done ? Outcome::done : Outcome::still_running;
+  }
+  stuck_ = outcome != Outcome::done;
+  return outcome;
+}
+
+}  // namespace gpucap

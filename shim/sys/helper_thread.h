@@ -1,0 +1,47 @@
+// Runs the host's code (Python, callbacks) on a short-lived thread. The failing thread may hold a
+// lock that this code needs, and then waits for a bounded time instead of forever.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "base/quantity.h"
+
+namespace gpucap {
+
+class HelperThread {
+ public:
+  class Job {
+   public:
+    // The work calls this once it has what it was queueing for, such as the GIL. False means that
+    // the caller has given up, and the work must do nothing.
+    bool begin() {
+      State expected = queued;
+      return state_.compare_exchange_strong(expected, running);
+    }
+
+   private:
+    friend HelperThread;
+    enum State : uint8_t { queued, running, abandoned, done };
+    std::atomic<State> state_{queued};
+    std::function<void(Job&)> work_;
+    std::shared_ptr<std::atomic<bool>> busy_;
+  };
+
+  enum class Outcome : uint8_t { done, not_started, still_running };
+
+  // `work` may outlive this call, so it must own all that it uses. While earlier work is stuck, no
+  // more is started.
+  Outcome run(std::function<void(Job&)> work, Millis to_begin, Millis to_finish);
+
+  static bool is_helper();
+
+ private:
+  static void* main(void* argument);
+
+  std::shared_ptr<std::atomic<bool>> busy_ = std::make_shared<std::atomic<bool>>(false);
+  std::atomic<bool> stuck_{false};
+};
+
+}  // namespace gpucap

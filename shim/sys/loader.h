@@ -1,0 +1,36 @@
+// The loader's own functions, past gpucap's hooks of them.
+#pragma once
+
+#include <string>
+
+namespace gpucap {
+
+using Dlsym = void* (*)(void*, const char*);
+
+// glibc's dlsym. With RTLD_NEXT it searches from gpucap's position.
+void* libc_dlsym(void* handle, const char* name);
+// The dlsym that the host would have called: a later preload's, or glibc's. This may run before a
+// sanitizer or an allocator has started.
+Dlsym next_dlsym();
+int next_dlclose(void* handle);
+
+// Looks `name` up among the module at `address` and its dependencies.
+void* find_in_scope_of(const void* address, const char* name);
+
+// Any call of the loader clears an error that the host has not collected yet. This raises it again
+// afterwards, as a failed lookup whose message ends with the old one.
+class KeepDlerror {
+ public:
+  KeepDlerror();
+  KeepDlerror(const KeepDlerror&) = delete;
+  KeepDlerror& operator=(const KeepDlerror&) = delete;
+  ~KeepDlerror();
+
+ private:
+  std::string pending_;
+};
+
+// Opens a library for gpucap alone, for good. Null if it is missing.
+void* open_privately(const char* soname);
+
+}  // namespace gpucap

@@ -1,0 +1,27 @@
+// Writes events. Each is one write to a descriptor opened for it alone, so that the host may close
+// any descriptor and many processes may share a file.
+#pragma once
+
+#include <atomic>
+
+#include "base/event.h"
+#include "base/settings.h"
+
+namespace gpucap {
+
+// To be called at load: notes what standard error is, before the host can close it.
+void remember_standard_error();
+
+// `pattern` with %p, %h and a leading ~ filled in, and made absolute.
+std::string log_path(const std::string& pattern);
+
+class Log {
+ public:
+  // Fills in time, pid, host and rank. An empty `path` is standard error.
+  void write(Event event, const std::string& path, bool json);
+
+ private:
+  std::atomic<bool> fell_back_{false};
+};
+
+}  // namespace gpucap

@@ -1,0 +1,60 @@
+// Reads the loaded modules' own ELF tables. Unlike dlsym and dladdr, this leaves dlerror alone and
+// does not wait for another thread's dlopen, whose constructors may be waiting for this thread.
+#pragma once
+
+#include <link.h>
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace gpucap {
+
+// Valid only inside for_each_module.
+class Module {
+ public:
+  Module(const dl_phdr_info& info, int index);
+
+  [[nodiscard]] int index() const { return index_; }                         // in load order
+  [[nodiscard]] const char* loaded_name() const { return info_.dlpi_name; }  // "" for the program
+  [[nodiscard]] std::string path() const;
+  [[nodiscard]] std::string_view soname() const;  // or else the file's name
+  [[nodiscard]] uintptr_t bias() const { return info_.dlpi_addr; }
+  [[nodiscard]] bool contains(const void* address) const;
+  [[nodiscard]] std::string build_id() const;
+
+  // Its definition of `name`, as the loader would match it for a reference of this version.
+  [[nodiscard]] void* find(const char* name, const char* version = nullptr) const;
+  // The exported function around `address`, or null.
+  [[nodiscard]] const char* symbol_at(const void* address) const;
+
+ private:
+  [[nodiscard]] bool matches(uint32_t index, const char* name, const char* version) const;
+  [[nodiscard]] uint32_t symbol_count() const;
+
+  const dl_phdr_info& info_;
+  int index_;
+  const ElfW(Sym) * symbols_ = nullptr;
+  const char *strings_ = nullptr, *version_definitions_ = nullptr;
+  const uint32_t *gnu_hash_ = nullptr, *sysv_hash_ = nullptr;
+  const ElfW(Half) * versions_ = nullptr;
+  size_t soname_ = 0;
+};
+
+// Visits modules in load order until `visit` returns true. It holds a lock of the loader, so
+// `visit` must call nothing in them.
+void for_each_module(const std::function<bool(const Module&)>& visit);
+
+// Changes whenever a module is loaded or unloaded.
+uint64_t module_changes();
+
+bool is_own_address(const void* address);
+std::string module_path(const void* address);
+
+// The first definition of `name` outside gpucap; in the module of `sibling`; in the module whose
+// soname starts with `soname`.
+void* find_anywhere(const char* name);
+void* find_beside(const void* sibling, const char* name);
+void* find_in(std::string_view soname, const char* name);
+
+}  // namespace gpucap

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "base/event.h"
+
+namespace gpucap {
+
+// Fills in the user and command of `other.pid`, where /proc shows them.
+void identify_process(Neighbour& other);
+
+}  // namespace gpucap

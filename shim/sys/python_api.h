@@ -1,0 +1,51 @@
+// The host's CPython, if it has one. gpucap links to none, and needs no Python headers.
+#pragma once
+
+#include <cstdint>
+
+namespace gpucap {
+
+// Byte offsets into CPython's structures, the same on x86-64 and aarch64.
+struct PythonLayout {
+  int minor;
+  int state_frame;   // PyThreadState to its frame, or to its _PyCFrame
+  int cframe_frame;  // -1 where there is no _PyCFrame
+  int frame_previous, frame_code, frame_instruction;
+  int frame_owner;  // -1 before 3.12, which has no entry frames to skip
+  int code_first_line, code_file, code_name, code_lines;
+  int code_bytecode;  // -1 where the instruction is an index and not a pointer
+  int ascii_data, compact_data;
+};
+
+struct PythonApi {
+  int (*is_initialized)();
+  int (*is_finalizing)();
+  void* (*this_thread_state)();
+  void* (*main_interpreter)();
+  void* (*thread_head)(void* interpreter);
+  int (*holds_gil)();
+  int (*ensure_gil)();
+  void (*release_gil)(int);
+  void* (*new_dict)();
+  void* (*dict_item)(void* dict, const char* key);
+  void* (*run_string)(const char* code, int start, void* globals, void* locals, void* flags);
+  long long (*as_long_long)(void* number);
+  void (*decref)(void*);
+  void (*clear_error)();
+
+  const void* code_type;
+
+  const PythonLayout* layout;  // null for a version whose frames cannot be read
+  int object_padding;          // a free-threaded build's object header is this much longer
+
+  [[nodiscard]] bool running() const { return is_initialized() && !is_finalizing(); }
+};
+
+// Looks for the interpreter, unless it is known or no module has been loaded since the last look.
+void detect_python();
+// After a dlclose.
+void recheck_python();
+// The interpreter that detect_python found, if it is running now.
+const PythonApi* running_python();
+
+}  // namespace gpucap

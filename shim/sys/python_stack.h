@@ -1,0 +1,21 @@
+// Python stacks, read without the GIL. A thread's own frames cannot change while it is in a hook;
+// other threads' are read through the kernel, so that a stale pointer is an error and not a crash.
+#pragma once
+
+#include <vector>
+
+#include "base/event.h"
+
+namespace gpucap {
+
+// Tells the calling thread's stacks apart, without a system call or an allocation. 0 without
+// frames.
+uint64_t python_stack_hash();
+
+// The calling thread's frames, innermost first. A thread with none (autograd, XLA's workers) works
+// for another, so it gets the main thread's, or failing that the oldest thread's that has any.
+std::vector<PythonFrame> python_stack();
+
+uint64_t hash_of(const PythonFrame& frame);
+
+}  // namespace gpucap
