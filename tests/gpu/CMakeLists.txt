@@ -1,0 +1,8 @@
+# The hardware suite on the simulated GPU, so that it is known to work before it meets a real one.
+if(TARGET gpucap_cli AND NOT GPUCAP_SANITIZE)
+  add_test(NAME HardwareSuite.Simulated
+           COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/simulate" "${PROJECT_BINARY_DIR}")
+  # The simulator's handles all cost memory, so every cure must have its failure.
+  set_tests_properties(HardwareSuite.Simulated PROPERTIES LABELS simulated
+                       FAIL_REGULAR_EXPRESSION "needs no cure")
+endif()

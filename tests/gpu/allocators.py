@@ -1,0 +1,130 @@
+"""Every way to take device memory. Each takes a size, and returns a function that gives it back."""
+
+import struct
+
+from nvidia_api import GIB, MIB, OUT_OF_MEMORY, Failed, library, record
+
+FLOAT = 0x20
+ROW_FLOATS = 16384
+ROW = ROW_FLOATS * 4
+# Pinned, no export, on device 0: how pool properties and VMM properties both begin.
+ON_DEVICE = (1, 0, 1, 0)
+POOL_PROPERTIES = "4i72x"
+
+
+def plain(cu, size):
+    pointer = cu.get("cuMemAlloc_v2", size)
+    return lambda: cu.call("cuMemFree_v2", pointer)
+
+
+def runtime(_, size):
+    pointer = library("runtime").get("cudaMalloc", size)
+    return lambda: library("runtime").call("cudaFree", pointer)
+
+
+def pitched(cu, size):
+    pointer, _ = cu.get("cuMemAllocPitch_v2", ..., ..., ROW - 100, size // ROW, 4)
+    return lambda: cu.call("cuMemFree_v2", pointer)
+
+
+def array(cu, size):
+    handle = cu.get("cuArrayCreate_v2", record("NNiI", ROW_FLOATS, size // ROW, FLOAT, 1))
+    return lambda: cu.call("cuArrayDestroy", handle)
+
+
+def array_3d(cu, size):
+    handle = cu.get("cuArray3DCreate_v2", record("NNNiII4x", 512, 512, size // MIB, FLOAT, 1, 0))
+    return lambda: cu.call("cuArrayDestroy", handle)
+
+
+def mipmap(cu, size):
+    shape = record("NNNiII4x", ROW_FLOATS, size // ROW, 0, FLOAT, 1, 0)
+    handle = cu.get("cuMipmappedArrayCreate", shape, 4)
+    return lambda: cu.call("cuMipmappedArrayDestroy", handle)
+
+
+def managed(cu, size):
+    pointer = cu.get("cuMemAllocManaged", size, 1)
+    cu.call("cuMemsetD8_v2", pointer, 0, size)
+    return lambda: cu.call("cuMemFree_v2", pointer)
+
+
+def default_pool(cu, size):
+    pointer = cu.get("cuMemAllocAsync", size, 0)
+    return lambda: cu.call("cuMemFreeAsync", pointer, 0)
+
+
+def explicit_pool(cu, size):
+    pool = cu.get("cuMemPoolCreate", record(POOL_PROPERTIES, *ON_DEVICE))
+    pointer = cu.get("cuMemAllocFromPoolAsync", size, pool, 0)
+
+    def release():
+        cu.call("cuMemFreeAsync", pointer, 0)
+        cu.call("cuCtxSynchronize")
+        cu.call("cuMemPoolDestroy", pool)
+
+    return release
+
+
+def map_new_memory(cu, address, size):
+    """Releases the handle at once, as llama.cpp does: the mapping alone keeps the memory."""
+    handle = cu.get("cuMemCreate", size, record("4i16x", *ON_DEVICE), 0)
+    cu.call("cuMemMap", address, size, 0, handle, 0)
+    cu.call("cuMemRelease", handle)
+
+
+def vmm(cu, size):
+    address = cu.get("cuMemAddressReserve", size, 0, 0, 0)
+    map_new_memory(cu, address, size)
+    return lambda: cu.call("cuMemUnmap", address, size)
+
+
+def graph(cu, size):
+    cu.get("cuDeviceGetDefaultMemPool", 0)  # Tells a driver that is too old from a failure.
+    layout = POOL_PROPERTIES + "PNNQ"
+    parameters = record(layout, *ON_DEVICE, 0, 0, size, 0)
+    handle = cu.get("cuGraphCreate", 0)
+    cu.get("cuGraphAddMemAllocNode", handle, 0, 0, parameters)
+    executable = cu.get("cuGraphInstantiateWithFlags", handle, 0)
+    cu.call("cuGraphLaunch", executable, 0)
+    cu.call("cuCtxSynchronize")
+
+    def release():
+        cu.call("cuMemFree_v2", struct.unpack_from(layout, parameters)[-1])
+        cu.call("cuGraphExecDestroy", executable)
+        cu.call("cuGraphDestroy", handle)
+        cu.call("cuDeviceGraphMemTrim", 0)
+
+    return release
+
+
+ALLOCATORS = {
+    allocate.__name__: allocate
+    for allocate in (
+        *(plain, runtime, pitched, array, array_3d, mipmap),
+        *(managed, default_pool, explicit_pool, vmm, graph),
+    )
+}
+
+
+def fill(cu, allocate=plain, sizes=(256 * MIB, 32 * MIB, 2 * MIB), most=5 * GIB):
+    """Allocates until refused at each size, and returns (size, release) pairs.
+
+    `most` keeps a cap that does not hold from filling the device.
+    """
+    blocks, taken = [], 0
+    for size in sizes:
+        try:
+            while taken <= most:
+                blocks.append((size, allocate(cu, size)))
+                taken += size
+        except Failed as failure:
+            if failure.status != OUT_OF_MEMORY:
+                raise
+    return blocks
+
+
+def release_all(cu, blocks):
+    for _, release in blocks:
+        release()
+    cu.call("cuCtxSynchronize")

@@ -1,0 +1,183 @@
+"""The cap, judged by NVML's figure for the process."""
+
+import ctypes
+import shutil
+import struct
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from allocators import ALLOCATORS, fill, plain, release_all
+from harness import check, mib
+from nvidia_api import MIB, OUT_OF_MEMORY, Gpu, Missing, library, record
+
+# How far gpucap's figure may be from NVML's: the driver's page tables grow with the mappings.
+TOLERANCE = 32 * MIB
+CAPTURE_GLOBAL = 0
+CAPTURE_RELAXED = 2
+
+
+def fill_and_release(name, cap):
+    gpu = Gpu()
+    before = gpu.charged()
+    if name == "small":
+        blocks = fill(gpu.cu, plain, [300 * 1024], most=cap)
+    else:
+        blocks = fill(gpu.cu, ALLOCATORS[name], most=cap)
+    gpu.synchronize()
+    # NVML may leave managed memory out of a process's figure.
+    charged = before + sum(size for size, _ in blocks) if name == "managed" else gpu.charged()
+    counted = cap - gpu.free()
+    release_all(gpu.cu, blocks)
+    return charged, counted, gpu.charged() - before, cap - gpu.free() - before
+
+
+@check("cap: {}", [*ALLOCATORS, "small"])
+def allocator(machine, name):
+    cap = machine.cap
+    charged, counted, left, left_counted = machine.run(fill_and_release, name, cap, reserve=0)
+    detail = f"NVML {mib(charged)} ({charged / cap:.1%} of the cap), gpucap {mib(counted)}"
+    assert 0.97 * cap <= charged <= cap, detail
+    assert abs(charged - counted) <= TOLERANCE, detail
+    assert max(left, left_counted) <= TOLERANCE, (
+        f"after freeing, NVML is up {mib(left)} and gpucap {mib(left_counted)}"
+    )
+    return detail
+
+
+def race(cap):
+    gpu = Gpu()
+    kinds = ["plain", "pitched", "array", "plain"] * 2
+
+    def take(name):
+        gpu.cu.call("cuCtxSetCurrent", gpu.context)
+        return fill(gpu.cu, ALLOCATORS[name], [16 * MIB], most=cap)
+
+    with ThreadPoolExecutor(len(kinds)) as pool:
+        list(pool.map(take, kinds))
+    return gpu.charged()
+
+
+@check("cap: eight racing threads")
+def threads(machine):
+    charged = machine.run(race, machine.cap, reserve=0)
+    assert 0.97 * machine.cap <= charged <= machine.cap, f"NVML {mib(charged)}"
+    return f"NVML {mib(charged)}"
+
+
+def allocate_by_lookup(lookup, size):
+    cu = Gpu().cu
+    extra = [record("i", 0)] if lookup.endswith("_v2") else []
+    address = cu.get(lookup, b"cuMemAlloc", ..., 11030, 0, *extra)
+    allocate = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t)(address)
+    return [allocate(record("Q", 0), request) for request in (size, MIB)]
+
+
+@check("cap: through {}", ["cuGetProcAddress", "cuGetProcAddress_v2"])
+def looked_up(machine, lookup):
+    without = machine.run(allocate_by_lookup, lookup, machine.cap, gpucap=False)
+    capped = machine.run(allocate_by_lookup, lookup, machine.cap)
+    detail = f"a cap's worth, then 1 MiB: {without} without gpucap, {capped} with"
+    assert (without, capped) == ([0, 0], [OUT_OF_MEMORY, 0]), detail
+    return detail
+
+
+def grow_local_memory(cap):
+    gpu = Gpu()
+    before = gpu.charged()
+    gpu.cu.call("cuCtxSetLimit", 0, 2048)  # Bytes of stack for each thread.
+    time.sleep(1.5)  # Readings of NVML are rate-limited.
+    return gpu.charged() - before, gpu.charged(), cap - gpu.free()
+
+
+@check("cap: context and local memory")
+def overhead(machine):
+    grown, charged, counted = machine.run(grow_local_memory, machine.cap, reserve=0)
+    detail = f"after {mib(grown)} of growth: NVML {mib(charged)}, gpucap {mib(counted)}"
+    assert abs(charged - counted) <= TOLERANCE, detail
+    return detail
+
+
+def total_from_properties(_):
+    runtime, properties = library("runtime"), record("4096x")
+    call = "cudaGetDeviceProperties"
+    runtime.call(f"{call}_v2" if runtime.has(f"{call}_v2") else call, properties, 0)
+    return struct.unpack_from("N", properties, 288)[0]
+
+
+def total_from_nvidia_smi(_):
+    if not shutil.which("nvidia-smi"):
+        raise Missing("no nvidia-smi")
+    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    return min(map(int, subprocess.check_output(query).split())) * MIB
+
+
+TOTALS = {
+    "cuDeviceTotalMem": lambda gpu: gpu.cu.get("cuDeviceTotalMem_v2", 0),
+    "cuMemGetInfo": lambda gpu: gpu.cu.get("cuMemGetInfo_v2", ..., ...)[1],
+    "cudaMemGetInfo": lambda _: library("runtime").get("cudaMemGetInfo", ..., ...)[1],
+    "totalGlobalMem": total_from_properties,
+    "NVML": lambda gpu: gpu.nvml_memory()["total"],
+    "NVML v2": lambda gpu: gpu.nvml_memory_v2()["total"],
+    "nvidia-smi": total_from_nvidia_smi,
+}
+
+
+def read_total(source):
+    return TOTALS[source](Gpu())
+
+
+@check("view: {}", TOTALS)
+def view(machine, source):
+    total = machine.run(read_total, source, nvml="capped")
+    assert total == machine.cap, f"the total reads {mib(total)}"
+    return f"the total reads {mib(total)}"
+
+
+def ask_for_too_much(size):
+    runtime = library("runtime")
+    status = runtime.status("cudaMalloc", record("P", 0), size)
+    return [status, runtime.status("cudaGetLastError"), runtime.status("cudaGetLastError")]
+
+
+@check("report: refused cudaMalloc")
+def refusal(machine):
+    statuses = machine.run(ask_for_too_much, machine.cap)
+    assert statuses == [OUT_OF_MEMORY, OUT_OF_MEMORY, 0], f"status and last errors {statuses}"
+    (event,) = machine.last.events("alloc_failed")
+    assert event["cause"] == "cap", f"cause {event['cause']}"
+    assert "ask_for_too_much" in [frame["function"] for frame in event["python"]], (
+        "no Python caller"
+    )
+    assert any("cudart" in frame["module"] for frame in event["stack"]), "no runtime frame"
+    return f"code 2, last error right, {len(event['stack'])} native frames and the Python caller"
+
+
+def capture_while_refused(cap):
+    """A refusal makes gpucap read and trim pools, none of which a capture allows."""
+    gpu = Gpu()
+    cu = gpu.cu
+    stream = cu.get("cuStreamCreate", 1)
+    cu.call("cuMemFreeAsync", cu.get("cuMemAllocAsync", 64 * MIB, stream), stream)
+
+    def allocate_elsewhere():
+        cu.call("cuCtxSetCurrent", gpu.context)
+        cu.call("cuThreadExchangeStreamCaptureMode", record("i", CAPTURE_RELAXED))
+        return cu.status("cuMemAlloc_v2", record("Q", 0), cap)
+
+    cu.call("cuStreamBeginCapture_v2", stream, CAPTURE_GLOBAL)
+    cu.call("cuMemFreeAsync", cu.get("cuMemAllocAsync", 64 * MIB, stream), stream)
+    too_big = cu.status("cuMemAllocAsync", record("Q", 0), cap, stream)
+    with ThreadPoolExecutor(1) as pool:
+        elsewhere = pool.submit(allocate_elsewhere).result()
+    graph = cu.get("cuStreamEndCapture", stream, ...)
+    cu.call("cuGraphLaunch", cu.get("cuGraphInstantiateWithFlags", graph, 0), stream)
+    gpu.synchronize()
+    return [too_big, elsewhere]
+
+
+@check("capture: survives refusals")
+def capture(machine):
+    statuses = machine.run(capture_while_refused, machine.cap)
+    assert statuses == [OUT_OF_MEMORY] * 2, f"requests over the cap returned {statuses}"
+    return "refused in the capture and on another thread; the graph ran"

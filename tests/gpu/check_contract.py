@@ -1,0 +1,180 @@
+"""What gpucap assumes of the driver though NVIDIA does not document it. All run without gpucap."""
+
+import ctypes
+import os
+
+import allocators
+from check_cap import CAPTURE_GLOBAL, CAPTURE_RELAXED
+from harness import Confirmed, Differs, Note, check, mib
+from nvidia_api import MIB, Gpu, Missing, record
+
+RESERVED_MEM_CURRENT = 5
+GRAPH_RESERVED_MEM_CURRENT = 2
+PROBES = {}
+
+
+def probe(assumption):
+    """A probe returns whether the assumption holds (None for a plain figure), and what it saw."""
+
+    def register(function):
+        PROBES[assumption] = function
+        return function
+
+    return register
+
+
+def growth(gpu, action):
+    before = gpu.charged()
+    action()
+    gpu.synchronize()
+    return gpu.charged() - before
+
+
+@probe("cost of a context")
+def context(gpu):
+    return None, mib(gpu.charged())
+
+
+@probe("NVML lists this pid")
+def listed(gpu):
+    found = gpu.listed_usage() is not None
+    return None, "yes" if found else "no: figures are the device's growth, and need it idle"
+
+
+@probe("small blocks 512 bytes apart")
+def small_blocks(gpu):
+    first, second = (gpu.cu.get("cuMemAlloc_v2", 1) for _ in range(2))
+    return second - first == 512, f"{second - first} bytes"
+
+
+@probe("large blocks round to 2 MiB")
+def large_blocks(gpu):
+    grown = growth(gpu, lambda: [allocators.plain(gpu.cu, 2 * MIB + 1) for _ in range(16)])
+    return grown == 64 * MIB, f"16 blocks of 2 MiB + 1 take {mib(grown)}"
+
+
+@probe("a page outlives its neighbours")
+def shared_pages(gpu):
+    releases = [allocators.plain(gpu.cu, MIB // 2) for _ in range(128)]
+    freed = -growth(gpu, lambda: [release() for release in releases[::2]])
+    return freed == 0, f"freeing every other block of 64 MiB returns {mib(freed)}"
+
+
+@probe("pools grow by 32 MiB")
+def pool_step(gpu):
+    grown = growth(gpu, lambda: allocators.default_pool(gpu.cu, 1))
+    return grown == 32 * MIB, mib(grown)
+
+
+@probe("async free of a plain block")
+def async_free(gpu):
+    pointer, before = gpu.cu.get("cuMemAlloc_v2", 64 * MIB), gpu.charged()
+    gpu.cu.call("cuMemFreeAsync", pointer, 0)
+    at_once = before - gpu.charged()
+    later = -growth(gpu, lambda: None)
+    return at_once + later == 64 * MIB, f"{mib(at_once)} at once, {mib(later)} on synchronising"
+
+
+@probe("one unmap covers two mappings")
+def joint_unmap(gpu):
+    address = gpu.cu.get("cuMemAddressReserve", 64 * MIB, 0, 0, 0)
+    for offset in 0, 32 * MIB:
+        allocators.map_new_memory(gpu.cu, address + offset, 32 * MIB)
+    freed = -growth(gpu, lambda: gpu.cu.status("cuMemUnmap", address, 64 * MIB))
+    return freed == 64 * MIB, f"{mib(freed)} of 64 MiB returned"
+
+
+@probe("NVML omits managed memory")
+def managed(gpu):
+    if gpu.listed_usage() is None:
+        raise Missing("NVML does not list this process")
+    grown = growth(gpu, lambda: allocators.managed(gpu.cu, 256 * MIB))
+    return grown < 128 * MIB, f"256 MiB touched adds {mib(grown)}"
+
+
+@probe("NVML v2 used omits reserved")
+def nvml_v2(gpu):
+    memory = gpu.nvml_memory_v2()
+    rest = memory["total"] - memory["free"] - memory["used"]
+    return abs(
+        rest - memory["reserved"]
+    ) < MIB, f"reserved {mib(memory['reserved'])}, rest {mib(rest)}"
+
+
+@probe("CUDA's total is below NVML's")
+def totals(gpu):
+    gap = gpu.nvml_memory()["total"] - gpu.cu.get("cuDeviceTotalMem_v2", 0)
+    return gap > 0, f"by {mib(gap)}"
+
+
+def export_at(cu, name, version, candidates):
+    address = cu.get("cuGetProcAddress_v2", name.encode(), ..., version, 0, record("i", 0))
+    for export in filter(cu.has, candidates):
+        if ctypes.cast(getattr(cu.handle, export), ctypes.c_void_p).value == address:
+            return export
+    return "an address that is not exported" if address else "nothing"
+
+
+@probe("lookups give the exports")
+def lookups(gpu):
+    return None, export_at(gpu.cu, "cuMemAlloc", 12000, ["cuMemAlloc_v2"])
+
+
+@probe("cuGraphInstantiate at 12000")
+def instantiate(gpu):
+    name = "cuGraphInstantiate"
+    export = export_at(gpu.cu, name, 12000, [f"{name}_v2", f"{name}WithFlags", name])
+    return (export == f"{name}_v2" if export.startswith(name) else None), export
+
+
+def calls_that_break_capture(cu, thread_mode):
+    pool, block = cu.get("cuDeviceGetDefaultMemPool", 0), cu.get("cuMemAlloc_v2", MIB)
+    output = record("Q", 0)
+    calls = [
+        ("cuDeviceGetDefaultMemPool", output, 0),
+        ("cuMemPoolGetAttribute", pool, RESERVED_MEM_CURRENT, output),
+        ("cuMemPoolTrimTo", pool, 0),
+        ("cuDeviceGetGraphMemAttribute", 0, GRAPH_RESERVED_MEM_CURRENT, output),
+        ("cuDeviceGraphMemTrim", 0),
+        ("cuMemGetInfo_v2", output, output),
+        ("cuMemFree_v2", block),
+    ]
+    stream, breakers = cu.get("cuStreamCreate", 1), []
+    for name, *arguments in calls:
+        cu.call("cuStreamBeginCapture_v2", stream, CAPTURE_GLOBAL)
+        mode = record("i", thread_mode)
+        cu.call("cuThreadExchangeStreamCaptureMode", mode)
+        cu.status(name, *arguments)
+        cu.call("cuThreadExchangeStreamCaptureMode", mode)
+        if cu.status("cuStreamEndCapture", stream, output):
+            breakers.append(name)
+    return breakers
+
+
+@probe("calls that break a capture")
+def unsafe_calls(gpu):
+    return None, ", ".join(calls_that_break_capture(gpu.cu, CAPTURE_GLOBAL)) or "none"
+
+
+@probe("relaxed mode makes them safe")
+def relaxed_calls(gpu):
+    breakers = calls_that_break_capture(gpu.cu, CAPTURE_RELAXED)
+    return not breakers, ", ".join(breakers) or "all seven"
+
+
+@probe("a forked child gets error 3")
+def forked(gpu):
+    if os.fork() == 0:
+        os._exit(min(255, gpu.cu.status("cuMemAlloc_v2", record("Q", 0), MIB)))
+    status = os.WEXITSTATUS(os.wait()[1])
+    return status == 3, f"status {status}"
+
+
+def run_probe(assumption):
+    return PROBES[assumption](Gpu())
+
+
+@check("driver: {}", PROBES)
+def contract(machine, assumption):
+    holds, seen = machine.run(run_probe, assumption, gpucap=False)
+    return {None: Note, True: Confirmed, False: Differs}[holds](seen)

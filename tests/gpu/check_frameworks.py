@@ -1,0 +1,216 @@
+"""Whichever of PyTorch, TensorFlow, JAX and CuPy the interpreters have."""
+
+import contextlib
+import functools
+import importlib.util
+import statistics
+import time
+
+from check_handles import cure
+from harness import Note, check, mib
+from nvidia_api import GIB, MIB, Gpu, Missing
+
+BLOCK = 64 * MIB
+
+
+def has_module(name):
+    return importlib.util.find_spec(name) is not None
+
+
+@functools.lru_cache(maxsize=None)
+def python_with(machine, module):
+    for python in machine.pythons:
+        if machine.run(has_module, module, python=python, gpucap=False):
+            return python
+    raise Missing(f"no {module}")
+
+
+def torch_blocks():
+    import torch
+
+    return lambda: torch.empty(BLOCK, dtype=torch.uint8, device="cuda")
+
+
+def tensorflow_blocks():
+    import tensorflow as tf
+
+    tf.config.set_soft_device_placement(False)
+
+    def make():
+        with tf.device("/GPU:0"):
+            return tf.fill([BLOCK // 4], 1.0)
+
+    return make
+
+
+def jax_blocks():
+    import jax
+    import numpy
+
+    source = numpy.zeros(BLOCK, numpy.uint8)
+    return lambda: jax.device_put(source, jax.devices("gpu")[0]).block_until_ready()
+
+
+def cupy_blocks():
+    import cupy
+
+    return lambda: cupy.empty(BLOCK, cupy.uint8)
+
+
+# The module, a maker of blocks, the environment, and a text in its out-of-memory error.
+CONFIGURATIONS = {
+    "PyTorch": ("torch", torch_blocks, {}, "out of memory"),
+    "PyTorch expandable": (
+        *("torch", torch_blocks),
+        *({"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}, "out of memory"),
+    ),
+    "PyTorch async": (
+        *("torch", torch_blocks),
+        *({"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}, "OutOfMemory"),
+    ),
+    "TensorFlow": ("tensorflow", tensorflow_blocks, {}, "ResourceExhausted"),
+    "JAX": ("jax", jax_blocks, {}, "RESOURCE_EXHAUSTED"),
+    "CuPy": ("cupy", cupy_blocks, {}, "OutOfMemory"),
+}
+
+
+def exhaust(name, cap):
+    make = CONFIGURATIONS[name][1]()
+    gpu, blocks, error = Gpu(), [], "no error"
+    try:
+        while len(blocks) * BLOCK <= cap:
+            blocks.append(make())
+    except Exception as failure:
+        error = f"{type(failure).__name__}: {failure}"
+    charged, granted = gpu.charged(), len(blocks) * BLOCK
+    del blocks[:]
+    make()
+    return charged, granted, error
+
+
+@check("{}: stays under the cap", CONFIGURATIONS)
+def under_cap(machine, name):
+    module, _, env, expected = CONFIGURATIONS[name]
+    python = python_with(machine, module)
+    charged, granted, error = machine.run(exhaust, name, machine.cap, python=python, env=env)
+    detail = f"NVML {mib(charged)}, {mib(granted)} in arrays, then {error.partition(':')[0]}"
+    assert expected in error and granted > 0 and charged <= machine.cap, f"{detail}: {error[:200]}"
+    return detail
+
+
+def torch_first_use(operation, keep):
+    """Fills the cap before the first handle is made. Returns 0, or the start of the error."""
+    import torch
+
+    matrix = torch.ones(64, 64, device="cuda", requires_grad=True)
+    image, kernel = (torch.ones(1, 1, n, n, device="cuda") for n in (16, 3))
+    product = (matrix @ matrix).sum() if operation == "backward" else None
+    blocks = []
+    for size in 256 * MIB, 20 * MIB, MIB:
+        with contextlib.suppress(RuntimeError):
+            while True:
+                blocks.append(torch.empty(size, dtype=torch.uint8, device="cuda"))
+    # PyTorch's own workspaces come from its cache, and must find room there in either case.
+    del blocks[: 1 if keep else None]
+    if keep:
+        pin = torch.empty(20 * MIB, dtype=torch.uint8, device="cuda")  # noqa: F841
+    try:
+        {
+            "matmul": lambda: matrix @ matrix,
+            "convolution": lambda: torch.nn.functional.conv2d(image, kernel),
+            "backward": lambda: product.backward(),
+        }[operation]()
+        torch.cuda.synchronize()
+    except RuntimeError as error:
+        return str(error)[:60]
+    return 0
+
+
+@check("PyTorch: cache released for {}", ["matmul", "convolution", "backward"])
+def torch_recovery(machine, operation):
+    python = python_with(machine, "torch")
+    live = machine.run(torch_first_use, operation, True, python=python)
+    return cure(live, machine.run(torch_first_use, operation, False, python=python))
+
+
+def tensorflow_first_use():
+    import tensorflow as tf
+
+    tf.config.set_soft_device_placement(False)
+    gpu, status = Gpu(), 0
+    try:
+        with tf.device("/GPU:0"):
+            tf.matmul(tf.ones([64, 64]), tf.ones([64, 64]))
+            tf.nn.conv2d(tf.ones([1, 16, 16, 1]), tf.ones([3, 3, 1, 1]), 1, "SAME")
+    except tf.errors.OpError as error:
+        status = type(error).__name__
+    return status, gpu.charged()
+
+
+@check("TensorFlow: reserve")
+def tensorflow_reserve(machine):
+    options = {
+        "python": python_with(machine, "tensorflow"),
+        "env": {"TF_DEVICE_MIN_SYS_MEMORY_IN_MB": "300"},
+    }
+    without, _ = machine.run(tensorflow_first_use, reserve=0, **options)
+    return cure(without, machine.run(tensorflow_first_use, **options)[0])
+
+
+@check("TensorFlow: growth")
+def tensorflow_growth(machine):
+    python = python_with(machine, "tensorflow")
+    status, charged = machine.run(tensorflow_first_use, python=python, growth=1)
+    assert status == 0 and charged < 1.5 * GIB, f"status {status}, NVML {mib(charged)}"
+    return f"NVML {mib(charged)}"
+
+
+def train(steps):
+    """Yields the losses and the time of each round of steps."""
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    torch.use_deterministic_algorithms(True)
+    layers = nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Flatten(), nn.Linear(32 * 30 * 30, 10)
+    model = nn.Sequential(*layers).cuda()
+    optimiser = torch.optim.SGD(model.parameters(), lr=1e-3)
+    inputs, targets = torch.randn(64, 3, 32, 32).cuda(), torch.randn(64, 10).cuda()
+    while True:
+        losses, started = [], time.perf_counter()
+        for _ in range(steps):
+            optimiser.zero_grad()
+            loss = nn.functional.mse_loss(model(inputs), targets)
+            loss.backward()
+            optimiser.step()
+            losses.append(loss.detach())
+        torch.cuda.synchronize()
+        yield [loss.item().hex() for loss in losses], time.perf_counter() - started
+
+
+def start_training(machine, steps):
+    options = {
+        "python": python_with(machine, "torch"),
+        "env": {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"},
+    }
+    return [machine.start(train, steps, gpucap=gpucap, **options) for gpucap in (False, True)]
+
+
+@check("PyTorch: same losses")
+def same_losses(machine):
+    bare, capped = (job.next()[0] for job in start_training(machine, 50))
+    assert bare == capped, f"last loss {bare[-1]} without gpucap, {capped[-1]} with"
+    if len(set(bare)) == 1:
+        return Note("the loss never changes here, so equal losses show nothing")
+    return (
+        f"50 steps equal to the bit, {float.fromhex(bare[0]):.3f} to {float.fromhex(bare[-1]):.3f}"
+    )
+
+
+@check("PyTorch: time of a training loop")
+def overhead(machine):
+    # The two processes take turns, so that both meet the same drift. The first round warms up.
+    bare, capped = start_training(machine, 100)
+    ratios = [capped.next()[1] / bare.next()[1] - 1 for _ in range(31)][1:]
+    low, median, high = statistics.quantiles(ratios)
+    return Note(f"{median:+.1%} with gpucap (quartiles {low:+.1%} and {high:+.1%}; target 0.5%)")

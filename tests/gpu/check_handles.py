@@ -1,0 +1,101 @@
+"""Handle creation when memory is short: what it costs, how it fails, and each cure."""
+
+from allocators import default_pool, fill, plain, release_all
+from harness import Note, check, mib
+from nvidia_api import CREATORS, MIB, Gpu, create_handle, library, record
+
+RELEASE_THRESHOLD = 4
+EVERYTHING = 2**60
+SIZES = (256 * MIB, 32 * MIB, 2 * MIB, 64 * 1024)
+# Some versions take 520 MiB, a little more than the default reserve.
+RESERVE = "768M"
+
+
+def cost(name):
+    library(name)
+    gpu = Gpu()
+    before = gpu.charged()
+    return create_handle(name), gpu.charged() - before
+
+
+@check("handle: cost of {}", CREATORS)
+def handle_cost(machine, name):
+    status, size = machine.run(cost, name, gpucap=False)
+    assert status == 0, f"status {status} on an empty device, without gpucap"
+    return Note(mib(size))
+
+
+def create_when_full(name, most):
+    """Returns the status with no memory left, and that of a second try once there is."""
+    library(name)
+    cu = Gpu().cu
+    blocks = fill(cu, plain, SIZES, most)
+    first = create_handle(name)
+    release_all(cu, blocks)
+    return first, create_handle(name)
+
+
+@check("handle: {} on a full device", CREATORS)
+def full_device(machine, name):
+    machine.need_fill()
+    first, second = machine.run(create_when_full, name, EVERYTHING, gpucap=False)
+    return Note(f"without gpucap: status {first}, then {second} once memory is freed")
+
+
+def cure(without, cured):
+    """A handle that needs no memory, as with lazy loading, shows nothing about a cure."""
+    assert cured == 0, f"status {cured} in spite of the cure"
+    if without == 0:
+        return Note("needs no cure here: it is created with no memory left")
+    return f"status {without} without, 0 with"
+
+
+@check("cure: reserve, {}", CREATORS)
+def reserve(machine, name):
+    without, _ = machine.run(create_when_full, name, machine.cap, reserve=0)
+    causes = [event["cause"] for event in machine.last.events("handle_failed")]
+    assert causes == (["cap"] if without else []), f"status {without} was diagnosed as {causes}"
+    return cure(without, machine.run(create_when_full, name, machine.cap, reserve=RESERVE)[0])
+
+
+def create_beside_pool(name, idle):
+    library(name)
+    cu = Gpu().cu
+    pool = cu.get("cuDeviceGetDefaultMemPool", 0)
+    cu.call("cuMemPoolSetAttribute", pool, RELEASE_THRESHOLD, record("Q", 2**64 - 1))
+    blocks = fill(cu, default_pool)
+    fill(cu, plain, SIZES)
+    if idle:
+        release_all(cu, blocks)
+    return create_handle(name)
+
+
+@check("cure: idle pool released, {}", ["cuBLAS", "cuDNN"])
+def idle_pool(machine, name):
+    live = machine.run(create_beside_pool, name, False, reserve=0)
+    return cure(live, machine.run(create_beside_pool, name, True, reserve=0))
+
+
+def create_later(name):
+    library(name)
+    Gpu()
+    yield None
+    yield create_handle(name)
+
+
+def hog():
+    gpu = Gpu()
+    yield len(fill(gpu.cu, plain, (4096 * MIB, *SIZES), EVERYTHING))
+
+
+@check("cure: held reserve, {}", ["cuBLAS", "cuDNN"])
+def held_reserve(machine, name):
+    machine.need_fill()
+    statuses = []
+    for hold in 0, 1:
+        job = machine.start(create_later, name, reserve=RESERVE, hold=hold)
+        job.next()
+        machine.start(hog, gpucap=False).next()
+        statuses.append(job.next())
+        machine.end_processes()
+    return cure(*statuses)

@@ -1,0 +1,89 @@
+"""Several processes on one device, and the gpucap command."""
+
+import json
+import threading
+
+from allocators import fill
+from check_handles import hog
+from harness import check, mib
+from nvidia_api import GIB, MIB, Gpu, record
+
+
+def take_turns():
+    """Yields its charge, then takes all that it may at each further step."""
+    gpu = Gpu()
+    while True:
+        yield gpu.charged()
+        fill(gpu.cu)
+
+
+def device_usage():
+    gpu = Gpu()
+    while True:
+        yield gpu.nvml_memory()["used"]
+
+
+@check("group: one cap for three")
+def group(machine):
+    # The device's figure serves here, since NVML may be unable to tell the members apart.
+    meter = machine.start(device_usage, gpucap=False)
+    idle = meter.next()
+    members = []
+    for _ in range(3):
+        members.append(machine.start(take_turns, group="suite", reserve=0))
+        members[-1].next()
+    for member in members:
+        member.next()
+    together = meter.next() - idle
+
+    members[0].kill()
+    members[1].next()
+    after_kill = meter.next() - idle
+    detail = f"NVML {mib(together)} together; {mib(after_kill)} once the largest is killed"
+    assert all(0.95 * machine.cap <= used <= machine.cap for used in (together, after_kill)), detail
+    return detail
+
+
+@check("gpucap ps and set")
+def ps_and_set(machine):
+    job = machine.start(take_turns, reserve=0, limit=machine.cap - GIB)
+    job.next()
+    first = job.next()
+    (row,) = [
+        row for row in json.loads(machine.gpucap("ps", "--json")) if row["pid"] == job.child.pid
+    ]
+    machine.gpucap("set", job.child.pid, "--limit", machine.cap)
+    second = job.next()
+    detail = f"ps {mib(row['used'])}, NVML {mib(first)}; {mib(second)} after raising by 1 GiB"
+    assert row["cap"] == machine.cap - GIB and abs(row["used"] - first) <= 32 * MIB, detail
+    assert abs(second - first - GIB) <= 32 * MIB, detail
+    return detail
+
+
+def allocate_later():
+    gpu = Gpu()
+    yield None
+    yield gpu.cu.status("cuMemAlloc_v2", record("Q", 0), GIB)
+
+
+@check("wait: for a neighbour to leave")
+def wait(machine):
+    machine.need_fill()
+    hasty, patient = machine.start(allocate_later), machine.start(allocate_later, wait="60s")
+    hasty.next()
+    patient.next()
+    neighbour = machine.start(hog, gpucap=False)
+    neighbour.next()
+    refused = hasty.next()
+    causes = [event["cause"] for event in hasty.events("alloc_failed")]
+    threading.Timer(2, neighbour.child.kill).start()
+    granted = patient.next()
+    detail = f"status {refused} ({', '.join(causes)}) without GPUCAP_WAIT, {granted} with"
+    assert (refused, causes, granted) == (2, ["device_full"], 0), detail
+    return detail
+
+
+@check("gpucap doctor")
+def doctor(machine):
+    machine.gpucap("run", "--limit", machine.cap, "--", machine.command, "doctor")
+    return "finds nothing wrong"

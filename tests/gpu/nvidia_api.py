@@ -1,0 +1,168 @@
+"""NVIDIA's libraries through ctypes, so that the suite needs no compiler and no package."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import struct
+import sys
+from pathlib import Path
+
+MIB = 1 << 20
+GIB = 1 << 30
+OUT_OF_MEMORY = 2
+
+# Each library's file name, and its versions in each CUDA release.
+SONAMES = {
+    "runtime": ("cudart", {13: "13", 12: "12", 11: "11.0", 10: "10.2 10.1 10.0"}),
+    "cuBLAS": ("cublas", {13: "13", 12: "12", 11: "11", 10: "10 10.0"}),
+    "cuBLASLt": ("cublasLt", {13: "13", 12: "12", 11: "11", 10: "10"}),
+    "cuDNN": ("cudnn", {12: "9", 11: "8", 10: "7"}),
+    "cuSOLVER": ("cusolver", {13: "12", 11: "11", 10: "10"}),
+    "cuSPARSE": ("cusparse", {12: "12", 11: "11", 10: "10"}),
+    "cuFFT": ("cufft", {13: "12", 12: "11", 10: "10"}),
+    "cuRAND": ("curand", {11: "10"}),
+}
+
+# The creation call, and its arguments after the handle.
+CREATORS = {
+    "cuBLAS": ("cublasCreate_v2",),
+    "cuBLASLt": ("cublasLtCreate",),
+    "cuDNN": ("cudnnCreate",),
+    "cuSOLVER": ("cusolverDnCreate",),
+    "cuSPARSE": ("cusparseCreate",),
+    "cuFFT": ("cufftPlan1d", 1 << 20, 0x29, 1),
+    "cuRAND": ("curandCreateGenerator", 100),
+}
+
+
+class Missing(Exception):
+    """This machine lacks something that a check needs."""
+
+
+class Failed(Exception):
+    def __init__(self, call, status):
+        super().__init__(f"{call} returned {status}")
+        self.status = status
+
+
+class Library:
+    """Calls by name. Integers travel as 64 bits, which also serves the 32-bit parameters."""
+
+    def __init__(self, path):
+        self.handle = ctypes.CDLL(str(path))
+
+    def has(self, name):
+        return hasattr(self.handle, name)
+
+    def status(self, name, *arguments):
+        if not self.has(name):
+            raise Missing(f"no {name} in this version")
+        words = [ctypes.c_uint64(a) if isinstance(a, int) else a for a in arguments]
+        return getattr(self.handle, name)(*words)
+
+    def call(self, name, *arguments):
+        status = self.status(name, *arguments)
+        if status:
+            raise Failed(name, status)
+
+    def get(self, name, *arguments):
+        """Calls with an output in the first place, or in each place marked `...`."""
+        if ... not in arguments:
+            arguments = (..., *arguments)
+        outputs = {i: ctypes.c_uint64() for i, a in enumerate(arguments) if a is ...}
+        self.call(
+            name, *(ctypes.byref(outputs[i]) if a is ... else a for i, a in enumerate(arguments))
+        )
+        values = [output.value for output in outputs.values()]
+        return values[0] if len(values) == 1 else values
+
+
+def first_that_loads(name, paths):
+    for path in paths:
+        with contextlib.suppress(OSError):
+            return Library(path)
+    raise Missing(f"no {name} library")
+
+
+@functools.lru_cache(maxsize=None)
+def driver():
+    return first_that_loads("driver", ["libcuda.so.1"])
+
+
+@functools.lru_cache(maxsize=None)
+def library(name):
+    """The newest that the driver can run, from the system or from this interpreter's wheels."""
+    stem, releases = SONAMES[name]
+    newest = driver().get("cuDriverGetVersion") // 1000
+    paths = []
+    for version in " ".join(v for release, v in releases.items() if release <= newest).split():
+        soname = f"lib{stem}.so.{version}"
+        paths.append(soname)
+        paths += [
+            path for folder in sys.path for path in Path(folder).glob(f"nvidia/*/lib/{soname}")
+        ]
+    return first_that_loads(name, paths)
+
+
+def record(layout, *fields):
+    """A C structure, laid out as the struct module's native mode does."""
+    return ctypes.create_string_buffer(struct.pack(layout, *fields))
+
+
+def create_handle(name):
+    """Returns the library's status."""
+    call, *arguments = CREATORS[name]
+    return library(name).status(call, record("P", 0), *arguments)
+
+
+class Gpu:
+    """Device 0, with its primary context current, and NVML's account of it."""
+
+    def __init__(self):
+        self.cu = driver()
+        self.nvml = first_that_loads("NVML", ["libnvidia-ml.so.1"])
+        self.cu.call("cuInit", 0)
+        self.nvml.call("nvmlInit_v2")
+
+        uuid = record("16x")
+        self.cu.call("cuDeviceGetUuid", uuid, 0)
+        text = "-".join(part.hex() for part in struct.unpack_from("4s2s2s2s6s", uuid))
+        self.device = self.nvml.get("nvmlDeviceGetHandleByUUID", f"GPU-{text}".encode(), ...)
+        self.used_before = self.nvml_memory()["used"]
+
+        self.context = self.cu.get("cuDevicePrimaryCtxRetain", 0)
+        self.cu.call("cuCtxSetCurrent", self.context)
+
+    def free(self):
+        return self.cu.get("cuMemGetInfo_v2", ..., ...)[0]
+
+    def synchronize(self):
+        self.cu.call("cuCtxSynchronize")
+
+    def nvml_memory(self):
+        memory = record("3Q", 0, 0, 0)
+        self.nvml.call("nvmlDeviceGetMemoryInfo", self.device, memory)
+        return dict(zip(("total", "free", "used"), struct.unpack_from("3Q", memory)))
+
+    def nvml_memory_v2(self):
+        memory = record("I4Q", 40 | 2 << 24, 0, 0, 0, 0)
+        self.nvml.call("nvmlDeviceGetMemoryInfo_v2", self.device, memory)
+        return dict(zip(("total", "reserved", "free", "used"), struct.unpack_from("8x4Q", memory)))
+
+    def listed_usage(self):
+        """This process's figure in NVML's list, or None where NVML cannot identify it."""
+        call, layout = "nvmlDeviceGetComputeRunningProcesses_v3", "IQII"
+        if not self.nvml.has(call):
+            call, layout = "nvmlDeviceGetComputeRunningProcesses", "IQ"
+        size = struct.calcsize(layout)
+        count, entries = ctypes.c_uint(1024), record(f"{1024 * size}x")
+        self.nvml.call(call, self.device, ctypes.byref(count), entries)
+        for pid, used, *_ in struct.iter_unpack(layout, entries.raw[: count.value * size]):
+            if pid == os.getpid() and 0 < used < 2**64 - 1:
+                return used
+        return None
+
+    def charged(self):
+        """What the driver charges this process. In a container, neighbours must hold still."""
+        return self.listed_usage() or self.nvml_memory()["used"] - self.used_before
