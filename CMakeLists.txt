@@ -12,6 +12,7 @@ project(gpucap VERSION 0.1.0 LANGUAGES C CXX ASM
 option(GPUCAP_BUILD_CLI "Build the gpucap command" ON)
 option(GPUCAP_BUILD_SIM "Build the simulated GPU" ON)
 option(GPUCAP_BUILD_TESTS "Build the tests and benchmarks" ON)
+set(GPUCAP_SKIP_SUITES "" CACHE STRING "Folders of tests/ to leave out")
 set(GPUCAP_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -48,3 +49,4 @@ if(GPUCAP_BUILD_TESTS)
   include(tools/cmake/NvidiaLibraries.cmake)
   add_subdirectory(tests)
 endif()
+include(tools/cmake/Install.cmake)

@@ -25,6 +25,10 @@ list(PREPEND CMAKE_PREFIX_PATH "${gpucap_toolchain}")
 foreach(_language C CXX)
   set(CMAKE_${_language}_STANDARD_LIBRARIES "-Wl,--as-needed -lpthread -ldl -lrt")
 endforeach()
+# conda's specs file would write the toolchain's folder into every binary's RPATH. GCC's own do not.
+set(_specs "${CMAKE_BINARY_DIR}/builtin.specs")
+execute_process(COMMAND "${_tools}-gcc" -dumpspecs OUTPUT_FILE "${_specs}" COMMAND_ERROR_IS_FATAL ANY)
 foreach(_kind EXE SHARED MODULE)
-  set(CMAKE_${_kind}_LINKER_FLAGS_INIT "-static-libstdc++ -static-libgcc -Wl,--gc-sections")
+  set(CMAKE_${_kind}_LINKER_FLAGS_INIT
+      "\"-specs=${_specs}\" -static-libstdc++ -static-libgcc -Wl,--gc-sections")
 endforeach()
