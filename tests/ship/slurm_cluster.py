@@ -1,0 +1,105 @@
+"""A one-node Slurm cluster, in a network namespace that has nothing but loopback."""
+
+import contextlib
+import os
+import subprocess
+import time
+
+SHARDS_PER_GPU = 8
+
+CONFIG = """
+ClusterName=test
+SlurmctldHost=localhost
+SlurmUser=root
+AuthInfo=socket={folder}/munge.socket
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
+SlurmdParameters=config_overrides
+GresTypes=gpu,shard
+TaskProlog={folder}/prolog
+NodeName=localhost CPUs=8 Gres=gpu:1,shard:{shards}
+PartitionName=main Nodes=localhost Default=YES State=UP
+"""
+
+
+class Cluster:
+    def __init__(self, folder, holder):
+        self.folder = folder
+        self.enter = ["nsenter", "--target", str(holder), "--net", "--uts"]
+        self.env = {**os.environ, "SLURM_CONF": str(folder / "slurm.conf")}
+
+    def start(self, *command, env=(), **options):
+        options = {"stdout": subprocess.PIPE, "stdin": subprocess.DEVNULL, **options}
+        return subprocess.Popen(
+            [*self.enter, *map(str, command)],
+            env={**self.env, **dict(env)},
+            cwd=self.folder,
+            text=True,
+            **options,
+        )
+
+    def run(self, *command, env=()):
+        job = self.start(*command, env=env)
+        output, _ = job.communicate(timeout=120)
+        assert job.returncode == 0, output
+        return output
+
+    def wait_until(self, condition):
+        deadline = time.monotonic() + 120
+        while not condition():
+            logs = "".join(log.read_text() for log in self.folder.glob("*.log"))
+            assert time.monotonic() < deadline, logs
+            time.sleep(0.2)
+
+
+@contextlib.contextmanager
+def running_cluster(folder, prolog):
+    (folder / "slurm.conf").write_text(CONFIG.format(folder=folder, shards=SHARDS_PER_GPU))
+    (folder / "gres.conf").write_text(
+        f"Name=gpu File={folder}/nvidia0\nName=shard Count={SHARDS_PER_GPU}\n"
+    )
+    (folder / "nvidia0").symlink_to("/dev/null")
+    (folder / "prolog").write_text(f"#!/bin/sh\nexec {prolog} {SHARDS_PER_GPU}\n")
+    (folder / "prolog").chmod(0o755)
+    (folder / "munge.key").touch(0o600)
+    (folder / "munge.key").write_bytes(os.urandom(128))
+    for name in "state", "spool":
+        (folder / name).mkdir()
+
+    with contextlib.ExitStack() as stack:
+        # Slurm resolves names with AI_ADDRCONFIG, which wants an address other than 127.0.0.1.
+        set_up = (
+            "hostname localhost && ip link set lo up && ip address add 127.0.0.2/8 dev lo"
+            " && echo ready && exec cat"
+        )
+        holder = stack.enter_context(
+            subprocess.Popen(
+                ["unshare", "--net", "--uts", "sh", "-c", set_up],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+            )
+        )
+        assert holder.stdout.readline() == b"ready\n"
+        cluster = Cluster(folder, holder.pid)
+
+        def daemon(name, *arguments):
+            log = stack.enter_context(open(folder / f"{name}.log", "w"))
+            process = cluster.start(name, *arguments, stdout=log, stderr=log)
+            stack.callback(process.wait)
+            stack.callback(process.terminate)
+
+        munge_files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
+        daemon("munged", "--foreground", "--force", f"--socket={folder}/munge.socket", *munge_files)
+        cluster.wait_until((folder / "munge.socket").exists)
+        daemon("slurmctld", "-D")
+        daemon("slurmd", "-D")
+        cluster.wait_until(lambda: cluster.run("sinfo", "-h", "-o", "%T").strip() == "idle")
+        yield cluster
