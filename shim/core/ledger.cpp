@@ -40,9 +40,11 @@ Need Ledger::need_of(const Request& request, const Account& account) {
   if (request.kind == Kind::pooled) {
     const Pool* pool = pools_.find(request.owner);
     const Bytes missing = less(size, pool ? less(pool->reserved, pool->live) : 0);
-    const Bytes step = round_up(most, kPoolStep);
+    const Bytes whole = round_up(most, kPoolStep);
+    if (missing == 0) return {whole, 0};
+    const Bytes step = Bytes{1} << std::countr_zero(kPoolStep | (pool ? pool->sizes_seen : 0));
     // A pool may ignore idle memory that is too small, so rely on that only when nothing is left.
-    return {step, missing && !request.last_try ? step : missing};
+    return {whole, request.last_try ? round_up(missing, step) : whole};
   }
   if (shares_pages(request.kind, size)) {
     return {round_up(most, kPage), account.page_slack >= size ? 0 : kPage};
@@ -214,6 +216,7 @@ void Ledger::resize(Pool& pool, PoolReading reading) {
   if (!reading.reserved || reading.ticket < pool.ticket) return;
   accounts_[pool.device]->tracked += *reading.reserved - pool.reserved;
   pool.reserved = *reading.reserved;
+  pool.sizes_seen |= pool.reserved;
   pool.ticket = reading.ticket;
 }
 

@@ -118,6 +118,7 @@ class Ledger {
  private:
   struct Pool {
     Bytes reserved, live;
+    Bytes sizes_seen;  // ORed together: the lowest bit is the step by which the pool grows
     uint64_t ticket;
     int device;
     bool destroyed;

@@ -1,0 +1,86 @@
+// A GPU process that does as the test tells it, one line at a time.
+#pragma once
+
+#include <cuda.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <iostream>
+
+#include "gpusim.h"
+#include "gpusim_libraries.h"
+#include "support/machine.h"
+
+using namespace support;
+
+constexpr uint64_t kContext = 300 * MiB;
+
+inline int open_context(CUdevice device = 0) {
+  CUcontext context = nullptr;
+  int status = cuInit(0);
+  if (!status) status = cuDevicePrimaryCtxRetain(&context, device);
+  return status ? status : cuCtxSetCurrent(context);
+}
+
+inline int allocate(uint64_t size) {
+  CUdeviceptr address = 0;
+  return cuMemAlloc(&address, size);
+}
+
+class Member {
+ public:
+  explicit Member(const Machine& machine, bool with_context = true)
+      : process(machine.start([] { serve(); })) {
+    if (with_context) {
+      EXPECT_EQ(ask("context"), 0);
+    }
+  }
+
+  void tell(const std::string& command, uint64_t argument = 0) {
+    process.send(command + " " + std::to_string(argument) + "\n");
+    ++asked_;
+  }
+  int64_t answer() const {
+    const std::string mark = "answer " + std::to_string(asked_) + " is ";
+    if (!process.await(mark)) return -1;
+    const std::string out = process.out();
+    return std::stoll(out.substr(out.find(mark) + mark.size()));
+  }
+  int64_t ask(const std::string& command, uint64_t argument = 0) {
+    tell(command, argument);
+    return answer();
+  }
+  int64_t take(uint64_t size) { return ask("take", size); }
+  int64_t total() { return ask("total"); }
+  void kill() {
+    process.signal(SIGKILL);
+    process.wait();
+  }
+
+  Process process;
+
+ private:
+  static int64_t obey(const std::string& command, uint64_t argument) {
+    size_t free = 0, total = 0;
+    void* handle = nullptr;
+    if (command == "context") return open_context(static_cast<CUdevice>(argument));
+    if (command == "take") return allocate(argument);
+    if (command == "handle") return cublasCreate_v2(&handle);
+    if (command == "fork" && fork() == 0) _exit(pause());
+    if (command == "exec") execlp("sh", "sh", "-c", "echo replaced; read line", nullptr);
+    cuMemGetInfo(&free, &total);
+    return static_cast<int64_t>(command == "free" ? free : total);
+  }
+
+  static void serve() {
+    std::string command;
+    uint64_t argument = 0;
+    for (int number = 1; std::cin >> command >> argument; ++number) {
+      const std::string line = "answer " + std::to_string(number) + " is " +
+                               std::to_string(obey(command, argument)) + "\n";
+      std::cout << line << std::flush;
+    }
+  }
+
+  int asked_ = 0;
+};
