@@ -1,0 +1,83 @@
+set(fixtures "${CMAKE_CURRENT_BINARY_DIR}/fixtures")
+add_custom_target(harmless_fixtures)
+
+# fixture(NAME MODULE|PROGRAM SOURCE [LIBRARY...]) builds fixtures/NAME.
+function(fixture name kind source)
+  if(kind STREQUAL MODULE)
+    add_library(harmless_${name} MODULE fixtures/${source})
+  else()
+    add_executable(harmless_${name} fixtures/${source})
+  endif()
+  set_target_properties(harmless_${name} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${name}
+                        LIBRARY_OUTPUT_DIRECTORY "${fixtures}" RUNTIME_OUTPUT_DIRECTORY "${fixtures}")
+  target_compile_definitions(harmless_${name} PRIVATE NAME="${name}" _GNU_SOURCE)
+  target_include_directories(harmless_${name} PRIVATE "${PROJECT_SOURCE_DIR}/shim/include")
+  target_link_libraries(harmless_${name} PRIVATE ${ARGN} Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_options(harmless_${name} PRIVATE LINKER:--as-needed,--enable-new-dtags)
+  add_dependencies(harmless_fixtures harmless_${name})
+endfunction()
+
+fixture(chain_a MODULE chain.c)
+fixture(chain_b MODULE chain.c)
+fixture(chain_dlsym MODULE chain_dlsym.c)
+fixture(constructor MODULE constructor.c)
+fixture(early MODULE early.c gpusim_cuda)
+fixture(plugin12 MODULE plugin.c gpusim_cudart12 gpusim_cublas12)
+fixture(plugin13 MODULE plugin.c gpusim_cudart13 gpusim_cublas13)
+fixture(soak PROGRAM soak.cpp gpusim_cuda gpusim_cublas13)
+fixture(c_host PROGRAM c_host.c gpusim_cuda)
+target_compile_options(harmless_chain_a PRIVATE -fexceptions)
+target_compile_options(harmless_chain_b PRIVATE -fexceptions)
+
+if(NOT GPUCAP_SANITIZE)
+  fixture(audit MODULE audit.c)
+  fixture(old_runtime MODULE constructor.c)
+  target_link_options(harmless_old_runtime PRIVATE LINKER:-soname,libstdc++.so.6
+                      "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/fixtures/old_runtime.map")
+  fixture(static_host PROGRAM cxx_host.cpp gpusim_cuda -static-libstdc++)
+  fixture(old_abi_host PROGRAM cxx_host.cpp gpusim_cuda)
+  target_compile_definitions(harmless_old_abi_host PRIVATE _GLIBCXX_USE_CXX11_ABI=0)
+  foreach(sanitizer address thread)
+    fixture(${sanitizer}_host PROGRAM cxx_host.cpp gpusim_cuda -fsanitize=${sanitizer})
+    target_compile_options(harmless_${sanitizer}_host PRIVATE -fsanitize=${sanitizer})
+  endforeach()
+  fixture(static_address_host PROGRAM cxx_host.cpp gpusim_cuda -fsanitize=address -static-libasan)
+  target_compile_options(harmless_static_address_host PRIVATE -fsanitize=address)
+endif()
+
+# loader_test is linked to nothing of CUDA's, so that it can be a host that has none.
+add_executable(harmless_loader_test loader_test.cpp programs_test.cpp)
+add_executable(harmless_test descriptors_test.cpp faults_test.cpp neighbours_test.cpp
+               threads_test.cpp)
+target_link_libraries(harmless_test PRIVATE gpusim_cuda gpusim_cublas13)
+# The CUDA 10 driver lacks functions that the program imports for its other tests.
+target_link_options(harmless_test PRIVATE LINKER:-z,lazy)
+foreach(suite harmless_loader_test harmless_test)
+  target_link_libraries(${suite} PRIVATE test_support nvidia_headers)
+  target_include_directories(${suite} PRIVATE "${PROJECT_SOURCE_DIR}/shim/include")
+  target_compile_definitions(${suite} PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                             SANITIZED=$<BOOL:${GPUCAP_SANITIZE}>)
+  set_target_properties(${suite} PROPERTIES ENABLE_EXPORTS ON)
+  add_dependencies(${suite} gpucap harmless_fixtures)
+  gtest_discover_tests(${suite} TEST_PREFIX harmless. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+endforeach()
+
+find_package(Python REQUIRED COMPONENTS Interpreter)
+function(script_test name script)
+  add_test(NAME harmless.${name} COMMAND Python::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/${script}"
+           ${ARGN})
+  set_tests_properties(harmless.${name} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+foreach(check dependencies exports includes)
+  script_test(Shape.${check} shape.py ${check} $<TARGET_FILE:gpucap> "${GPUCAP_SANITIZE}")
+endforeach()
+
+# These run only with `ctest -C slow`.
+if(NOT GPUCAP_SANITIZE)
+  script_test(Slow.CPython cpython.py $<TARGET_FILE:gpucap> "${GPUSIM_DIR}" CONFIGURATIONS slow)
+  add_test(NAME harmless.Slow.Soak CONFIGURATIONS slow
+           COMMAND "${CMAKE_COMMAND}" -E env LD_PRELOAD=$<TARGET_FILE:gpucap> GPUCAP_LIMIT=800M
+                   GPUCAP_LOG=/dev/null "GPUCAP_STATE_DIR=${CMAKE_CURRENT_BINARY_DIR}/state"
+                   $<TARGET_FILE:harmless_soak> 100000000)
+  set_tests_properties(harmless.Slow.CPython harmless.Slow.Soak PROPERTIES LABELS slow TIMEOUT 3600)
+endif()

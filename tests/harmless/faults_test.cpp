@@ -1,0 +1,129 @@
+// Fails the driver and NVML calls that gpucap makes, one at a time.
+#include <map>
+#include <sstream>
+
+#include "harmless/cuda_host.h"
+
+namespace {
+
+// A fault may hit the host's own call of the same function, so the host tries once more.
+#define TRY(call) ((call) == 0 || (call) == 0)
+
+void use_linear_memory() {
+  CUdeviceptr block = 0;
+  size_t free = 0, total = 0;
+  if (TRY(cuMemAlloc(&block, 400 * MiB))) TRY(cuMemFree(block));
+  cuMemGetInfo(&free, &total);
+  cuDeviceTotalMem(&total, 0);
+  CUmemAllocationProp properties = {};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+  if (TRY(cuMemCreate(&block, 8 * MiB, &properties, 0))) TRY(cuMemRelease(block));
+}
+
+void use_arrays() {
+  const CUDA_ARRAY3D_DESCRIPTOR shape = {1024, 1024, 0, CU_AD_FORMAT_FLOAT, 1, 0};
+  CUarray array = nullptr;
+  CUmipmappedArray mipmap = nullptr;
+  if (TRY(cuArray3DCreate(&array, &shape))) TRY(cuArrayDestroy(array));
+  if (TRY(cuMipmappedArrayCreate(&mipmap, &shape, 3))) TRY(cuMipmappedArrayDestroy(mipmap));
+}
+
+// It leaves idle memory in both pools, for a later request to reclaim.
+void use_pools_and_graphs() {
+  CUdeviceptr block = 0;
+  CUmemoryPool pool = nullptr;
+  CUstream stream = nullptr;
+  CUgraph graph = nullptr;
+  CUgraphExec runnable = nullptr;
+  ASSERT_TRUE(TRY(cuDeviceGetDefaultMemPool(&pool, 0)) && TRY(cuStreamCreate(&stream, 1)));
+  if (TRY(cuMemAllocFromPoolAsync(&block, MiB, pool, stream))) TRY(cuMemFreeAsync(block, stream));
+  for (const size_t size : {200 * MiB, 900 * MiB}) {
+    if (TRY(cuMemAllocAsync(&block, size, stream))) TRY(cuMemFreeAsync(block, stream));
+  }
+  ASSERT_EQ(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED), CUDA_SUCCESS);
+  if (TRY(cuMemAllocAsync(&block, 200 * MiB, stream))) TRY(cuMemFreeAsync(block, stream));
+  if (cuStreamEndCapture(stream, &graph) == 0 && cuGraphInstantiate(&runnable, graph, 0) == 0) {
+    cuGraphLaunch(runnable, stream);
+    TRY(cuGraphExecDestroy(runnable));
+  }
+  cuGraphDestroy(graph);
+}
+
+void fail_in_several_ways() {
+  EXPECT_NE(ask_too_much(), CUDA_SUCCESS);
+  gpusim_fail("cublasCreate", 14, 1, 1);
+  create_and_destroy_handle();
+}
+
+void expect_balanced_books() {
+  gpusim_clear_faults();
+  CUmemoryPool pool = nullptr;
+  cuCtxSynchronize();
+  cuDeviceGetDefaultMemPool(&pool, 0);
+  cuMemPoolTrimTo(pool, 0);
+  cuDeviceGraphMemTrim(0);
+  EXPECT_EQ(allocate_and_free(400 * MiB), CUDA_SUCCESS);
+  expect_cap();
+  gpucap_usage usage = {};
+  // After the pause, another reading of the driver is allowed.
+  for (int attempt = 0; attempt < 3; ++attempt, usleep(150'000)) {
+    if (gpucap_get_usage(0, &usage) != GPUCAP_OK) return;
+    if (usage.used == gpusim_process_bytes(0)) break;
+  }
+  EXPECT_EQ(usage.used, gpusim_process_bytes(0));
+  if (!getenv("GPUCAP_HOLD")) {
+    EXPECT_EQ(usage.used, usage.overhead);
+  }
+}
+
+const auto host = [] {
+  open_context();
+  use_linear_memory();
+  use_arrays();
+  use_pools_and_graphs();
+  use_linear_memory();
+  create_and_destroy_handle();
+  fail_in_several_ways();
+  CUcontext again = nullptr;
+  cuDevicePrimaryCtxRetain(&again, 0);
+  cuDevicePrimaryCtxRelease(0);
+  for (int index = 0; const char* name = gpusim_called(index); ++index)
+    std::printf("%s %lu\n", name, gpusim_calls(name));
+  expect_balanced_books();
+};
+
+std::map<std::string, int> calls_on(const Machine& machine) {
+  const Outcome out = machine.run(host);
+  EXPECT_TRUE(out.passed());
+  std::map<std::string, int> calls;
+  std::istringstream lines(out.out);
+  for (std::string name; lines >> name;) lines >> calls[name];
+  return calls;
+}
+
+// Whatever is called more often under gpucap is called by gpucap.
+void fail_each_call(Machine machine, size_t least_functions) {
+  machine.unset("GPUSIM_CARD");
+  std::map<std::string, int> own = calls_on(machine), hosts = calls_on(machine.without_gpucap());
+  std::erase_if(own, [&](const auto& entry) { return entry.second <= hosts[entry.first]; });
+  EXPECT_GE(own.size(), least_functions);
+  int runs = 0;
+  for (const auto& [name, calls] : own) {
+    // 0 stands for every call, which is fair only where the host makes none itself.
+    for (int nth = hosts[name] ? 1 : 0; nth <= calls; ++nth, ++runs) {
+      const std::string fault = name + "=999" + (nth ? "@" + std::to_string(nth) : "");
+      EXPECT_TRUE(machine.with("GPUSIM_FAIL", fault).run(host).passed()) << fault;
+    }
+    std::printf("%s: %d calls\n", name.c_str(), calls);
+  }
+  std::printf("%d faults in %zu functions\n", runs, own.size());
+}
+
+TEST(Faults, EachCallOfAnOrdinaryRun) { fail_each_call(capped(), 20); }
+
+TEST(Faults, EachCallWithAHeldReserveInAContainer) {
+  fail_each_call(capped().set("GPUCAP_HOLD", "1").set("GPUSIM_NVML", "host-pids"), 20);
+}
+
+}  // namespace
