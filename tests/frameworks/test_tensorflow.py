@@ -12,6 +12,8 @@ def old_margin_and_costly_handles(machine):
     machine.env.update(
         TF_DEVICE_MIN_SYS_MEMORY_IN_MB=300, GPUSIM_CUBLAS_COST="316M", GPUSIM_CUDNN_COST="264M"
     )
+    # Those are reported costs of a process's first handles. TensorFlow makes a second for cuDNN.
+    machine.env["GPUSIM_CUDNN_NEXT_COST"] = "8M"
 
 
 def assert_works(job):
@@ -41,6 +43,14 @@ def test_the_reserve_makes_room_for_both_handles(machine, fraction, margin):
     cap = 8 * GiB * (fraction or 1)
     assert cap / 2 < job.peak <= cap
     assert job.log_text == ""
+
+
+def test_the_reserve_also_covers_code_that_passes_no_allocator(machine):
+    machine.env.update(GPUSIM_CUBLAS_CODE="316M", GPUSIM_CUBLAS_COST="8M")
+    machine.env.update(GPUSIM_CUDNN_CODE="264M", GPUSIM_CUDNN_COST="8M")
+    job = machine.run(TF, "matmul", "conv", GPUCAP_FRACTION=0.5)
+    assert_works(job)
+    assert job.peak <= 4 * GiB
 
 
 def test_growth_takes_only_what_is_needed(machine):

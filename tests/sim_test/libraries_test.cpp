@@ -70,6 +70,14 @@ TEST(Handles, LoadTheirCodeOnceAndThroughNoAllocator) {
   EXPECT_TRUE(machine.run(scenario).passed());
 }
 
+TEST(Handles, LaterOnesCanCostLess) {
+  const auto scenario = [] {
+    for (int i = 0; i < 3; ++i) OK(create("libcudnn.so.9", "cudnnCreate"));
+    EXPECT_EQ(held(), 144 * MiB);
+  };
+  EXPECT_TRUE(bare().set("GPUSIM_CUDNN_NEXT_COST", "8M").run(scenario).passed());
+}
+
 TEST(Handles, Cudnn9RefusesAMixedInstallation) {
   const auto scenario = [] { EXPECT_EQ(create("libcudnn.so.9", "cudnnCreate"), 1002); };
   EXPECT_TRUE(bare().set("GPUSIM_CUDNN_GRAPH_VERSION", "90100").run(scenario).passed());

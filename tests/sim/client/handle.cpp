@@ -7,6 +7,7 @@ namespace gpusim {
 namespace {
 
 std::atomic<bool> code_loaded[kMaxDevices];
+std::atomic<bool> made_one;
 
 uint64_t library_setting(const Library& library, const char* suffix, uint64_t fallback) {
   char name[64];
@@ -62,7 +63,10 @@ int create_handle(const Library& library, void** out) {
   if (!out) return library.when_invalid;
   TRY(own_status(library, prepare(library)));
   CUdeviceptr memory = 0;
-  TRY(allocate_for(library, &memory, library_setting(library, "COST", library.default_cost)));
+  const uint64_t cost = library_setting(library, "COST", library.default_cost);
+  TRY(allocate_for(library, &memory,
+                   made_one ? library_setting(library, "NEXT_COST", cost) : cost));
+  made_one = true;
   for (Handle& handle : handles) {
     if (handle.live.exchange(true)) continue;
     handle.memory = memory;
