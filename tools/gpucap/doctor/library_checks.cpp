@@ -54,8 +54,9 @@ void check_handle(Checklist& list, const Library& kind, const Probe& probe,
   const Version version = kind.version(library);
   const std::string name = fmt::format("{} ({})", version.text, library.path());
   if (const int status = probe.enter(0); status != CUDA_SUCCESS) {
-    return probe.fail(list, kind.title, name + ": no context: " + probe.status_name(status),
-                      "see who holds the device with gpucap ps");
+    return list.warn(kind.title,
+                     name + ": not tried, as device 0 gave " + probe.status_name(status),
+                     "see who holds the device with gpucap ps");
   }
   const std::int64_t before = memory_taken(probe);
   void* handle = nullptr;

@@ -17,7 +17,7 @@ constexpr int kNotFound = 127;
 // silence.
 bool changes_identity(const std::string& program) {
   const bool searched = program.find('/') == std::string::npos;
-  for (const std::string& folder : searched ? split(variable("PATH"), ":") : split(".", "")) {
+  for (const std::string& folder : split(searched ? variable("PATH") : ".", ":")) {
     const std::string path = searched ? folder + "/" + program : program;
     struct stat info {};
     if (access(path.c_str(), X_OK) != 0 || stat(path.c_str(), &info) != 0) continue;

@@ -21,10 +21,11 @@ auto gravity(const Event& event) { return std::pair(severity(event), event.time)
 bool less_grave(const Finding& a, const Finding& b) { return gravity(a.event) < gravity(b.event); }
 
 // Ranks that fail at one place differ in sizes, devices and install paths, so those are left out.
+// So are the native frames under a Python line: a framework's try and its retry differ only there.
 std::size_t signature(const Event& event) {
   std::string key = event.event + '\0' + event.cause + '\0' + event.api + '\0';
   for (const NativeFrame& frame : event.stack) {
-    key += fmt::format("{}+{}/", base_name(frame.module), frame.offset);
+    if (event.python.empty()) key += fmt::format("{}+{}/", base_name(frame.module), frame.offset);
   }
   for (const PythonFrame& frame : event.python) {
     key += fmt::format("{}:{} {}/", base_name(frame.file), frame.line, frame.function);
@@ -60,7 +61,9 @@ std::string Finding::recurrence() const {
   std::vector<std::string> names;
   names.reserve(processes.size());
   for (const auto& [process, repeats] : processes) names.push_back(process.name());
-  return fmt::format("{} times, in {}{}", times, join(names, ", "),
+  // The repeats since a place's last report are in no event.
+  const bool open_ended = severity(event) >= Severity::refusal && event.repeats > 0;
+  return fmt::format("{}{} times, in {}{}", open_ended ? "at least " : "", times, join(names, ", "),
                      more_processes ? " and more" : "");
 }
 
@@ -74,6 +77,7 @@ const Finding* Digest::verdict() const {
 void Digester::add(Event event, std::size_t weight) {
   ++digest_.events;
   add_to_track(event, false);
+  if (event.repeats && !event.device) add_unplaced_repeats(event);
   if (event.event == "start" || event.event == "summary" || event.event == "debug") return;
   add_to_findings(std::move(event), weight);
 }
@@ -100,6 +104,17 @@ void Digester::add_to_track(const Event& event, bool always) {
   if (event.history.empty()) return;
   track.history = event.history;
   if (event.used) track.history.push_back({event.time, *event.used});
+}
+
+// A count of unreported failures names no device, so it can be placed only if just one has failed.
+void Digester::add_unplaced_repeats(const Event& event) {
+  const Who process = who(event);
+  std::vector<Track*> failed;
+  for (auto entry = tracks_.lower_bound({process, 0});
+       entry != tracks_.end() && entry->second.who == process; ++entry) {
+    if (entry->second.failures > 0) failed.push_back(&entry->second);
+  }
+  if (failed.size() == 1) failed[0]->failures += new_repeats(event, failed[0]->repeats);
 }
 
 void Digester::add_to_findings(Event event, std::size_t weight) {

@@ -47,7 +47,7 @@ struct Track {
   Millis time = 0;  // Of the event that the figures come from.
   std::optional<Bytes> cap, sufficient_cap;
   Bytes peak = 0;
-  std::uint64_t failures = 0;  // Exact once the summary, with its total of repeats, has come.
+  std::uint64_t failures = 0;  // At least; the total of repeats comes when the process exits.
   std::uint64_t repeats = 0;
   std::vector<UsagePoint> history;
 };
@@ -71,6 +71,7 @@ class Digester {
 
  private:
   void add_to_track(const Event& event, bool always);
+  void add_unplaced_repeats(const Event& event);
   void add_to_findings(Event event, std::size_t weight);
 
   std::map<std::size_t, Finding> findings_;

@@ -34,13 +34,16 @@ const std::vector<Column>& track_columns() {
 }
 
 std::vector<Cell> track_cells(const Track& track) {
+  // It covers what was granted, so after a failure it would promise too much.
+  const std::string sufficient =
+      track.sufficient_cap && track.failures == 0 ? format_size(*track.sufficient_cap) : "";
   return {{track.who.rank ? std::to_string(*track.who.rank) : ""},
           {std::to_string(track.who.pid)},
           {std::to_string(track.device)},
           {format_size(track.peak)},
           {track.cap ? format_size(*track.cap) : "none"},
           {std::to_string(track.failures), track.failures > 0 ? Ink::red : Ink::plain},
-          {track.sufficient_cap ? format_size(*track.sufficient_cap) : ""},
+          {sufficient},
           {track.group},
           {track.who.host}};
 }

@@ -204,7 +204,8 @@ complete -c gpucap -n __fish_use_subcommand -l version -d 'Print the version'
     }
     if (command.operand.count == Operand::Count::rest) {
       // The lone dash keeps the helper from taking the options after it for its own.
-      script += fmt::format("{} -a '(__fish_complete_subcommand --fcs-skip=2 -{})'\n", start, valued);
+      script +=
+          fmt::format("{} -a '(__fish_complete_subcommand --fcs-skip=2 -{})'\n", start, valued);
     } else if (!command.operand.value.name.empty()) {
       script += fmt::format("{} {}\n", start, fish_offer(command.operand.value));
     }
