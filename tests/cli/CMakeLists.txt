@@ -1,0 +1,29 @@
+if(NOT TARGET gpucap_cli)
+  return()
+endif()
+
+# The program that the tests cap, in each of the builds that the command treats differently.
+function(cli_job name)
+  add_executable(${name} job.cpp)
+  target_compile_options(${name} PRIVATE ${ARGN})
+  target_link_libraries(${name} PRIVATE gpusim_cudart13)
+  target_link_options(${name} PRIVATE -Wl,--build-id,--enable-new-dtags)
+  add_dependencies(cli_test ${name})
+endfunction()
+
+add_executable(cli_test cli.cpp doctor_test.cpp env_test.cpp ps_test.cpp report_page_test.cpp
+               report_reading_test.cpp report_test.cpp run_test.cpp set_test.cpp usage_test.cpp)
+target_link_libraries(cli_test PRIVATE test_support gpucap_base)
+target_compile_definitions(cli_test PRIVATE SOURCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}"
+                           VERSION="${PROJECT_VERSION}" MULTIARCH="${CMAKE_LIBRARY_ARCHITECTURE}")
+add_dependencies(cli_test gpucap_cli gpucap)
+
+cli_job(cli_job -g)
+cli_job(cli_job_fixed -g -fno-pie)
+target_link_options(cli_job_fixed PRIVATE -no-pie)
+if(NOT GPUCAP_SANITIZE)
+  cli_job(cli_job_asan -fsanitize=address)
+  target_link_options(cli_job_asan PRIVATE -fsanitize=address)
+endif()
+
+gtest_discover_tests(cli_test TEST_PREFIX cli. DISCOVERY_MODE PRE_TEST PROPERTIES LABELS cli)

@@ -1,0 +1,35 @@
+// Does the steps that its arguments name, and prints each one's status. Sizes are in MiB.
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+#include "include/allocate.h"
+
+namespace {
+
+[[gnu::noinline]] void hoard(int mebibytes) {
+  const int status = allocate(mebibytes);  // line of the hoarder
+  std::printf("hoard %d: %d\n", mebibytes, status);
+}
+
+[[gnu::noinline]] void request(int mebibytes) {
+  const int status = allocate(mebibytes);  // line of the request
+  std::printf("alloc %d: %d\n", mebibytes, status);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  for (int i = 1; i < argc; ++i) {
+    const std::string_view step = argv[i];
+    const int number = static_cast<int>(std::strtol(argv[i] + (step.find('=') + 1), nullptr, 10));
+    if (step.starts_with("hoard=")) hoard(number);
+    if (step.starts_with("alloc=")) request(number);
+    if (step.starts_with("device=")) cudaSetDevice(number);
+    if (step.starts_with("pause")) {
+      std::printf("%s\n", argv[i]);
+      std::fflush(stdout);
+      std::getchar();
+    }
+  }
+}

@@ -1,0 +1,206 @@
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <nlohmann/json.hpp>
+
+#include "cli.h"
+
+namespace cli {
+namespace {
+
+using nlohmann::json;
+
+json rows(const Machine& machine) {
+  const Outcome outcome = command(machine, {"ps", "--json"});
+  EXPECT_TRUE(outcome.passed());
+  return json::parse(outcome.out);
+}
+
+Process start_uncapped(const Machine& machine, const std::string& step) {
+  Process job = machine.start_command({job_path(), step, "pause"});
+  EXPECT_TRUE(job.await("pause"));
+  return job;
+}
+
+TEST(Ps, ListsCappedAndUncappedProcessesAsTheBooksHaveThem) {
+  const Machine machine = bare_machine();
+  const Process capped = start_job(machine, {"--limit=2G"}, {"alloc=1000", "alloc=1000", "pause"});
+  const Process other = start_uncapped(machine, "alloc=3000");
+  const json list = rows(machine);
+  ASSERT_EQ(list.size(), 2) << list;
+  EXPECT_EQ(list[0]["pid"], other.pid());
+  EXPECT_EQ(list[0]["used"], machine.bytes_of(other.pid()));
+  EXPECT_EQ(list[0]["cap"], nullptr);
+  EXPECT_EQ(list[0]["cap_state"], "none");
+  EXPECT_EQ(list[0]["command"], job_path() + " alloc=3000 pause");
+  EXPECT_EQ(list[0]["user"].get<std::string>() + "\n", shell(machine, "id -un").out);
+  EXPECT_EQ(list[1]["pid"], capped.pid());
+  EXPECT_EQ(list[1]["used"], machine.bytes_of(capped.pid()));
+  EXPECT_EQ(list[1]["peak"], machine.peak_of(capped.pid()));
+  EXPECT_EQ(list[1]["cap"], 2 * GiB);
+  EXPECT_EQ(list[1]["refusals"], 1);
+  EXPECT_EQ(list[1]["device_used"], machine.card_bytes());
+}
+
+TEST(Ps, SeesTheWholeDeviceFromUnderACap) {
+  const Machine machine = bare_machine();
+  const Process other = start_uncapped(machine, "alloc=3000");
+  const json list = rows(machine.with("LD_PRELOAD", library_path()).with("GPUCAP_LIMIT", "1G"));
+  EXPECT_EQ(list, rows(machine));
+  EXPECT_EQ(list.at(0)["device_total"], 8 * GiB);
+}
+
+TEST(Ps, NumbersDevicesAsNvmlDoes) {
+  for (const char* devices : {"8G,4G", "8G,mig:4G+2G"}) {
+    const Machine machine = bare_machine().with("GPUSIM_DEVICES", devices);
+    const std::string uuid =
+        shell(machine, "gpucap ps --prometheus | grep -om1 '...-[^\"]*\"} 4294967296'")
+            .out.substr(0, 40);
+    const Process job = start_job(machine.with("CUDA_VISIBLE_DEVICES", uuid), {"--fraction=0.5"},
+                                  {"alloc=100", "pause"});
+    const json list = rows(machine);
+    ASSERT_EQ(list.size(), 1) << list;
+    EXPECT_EQ(list[0]["device"], 1);
+    EXPECT_EQ(list[0]["cuda_device"], 0);
+    EXPECT_EQ(list[0]["cap"], 2 * GiB);
+  }
+}
+
+TEST(Ps, ShowsAGroupsCapAndTotal) {
+  const Machine machine = bare_machine();
+  const Process a = start_job(machine, {"--limit=4G", "--group=sweep"}, {"alloc=1000", "pause"});
+  const Process b = start_job(machine, {"--limit=3G", "--group=sweep"}, {"alloc=500", "pause"});
+  const json first = rows(machine).at(0);
+  EXPECT_EQ(first["group"], "sweep");
+  EXPECT_EQ(first["cap"], 3 * GiB);
+  EXPECT_EQ(first["group_used"], machine.card_bytes());
+}
+
+TEST(Ps, ForgetsAKilledJob) {
+  const Machine machine = bare_machine();
+  Process job = start_job(machine, {"--limit=2G"}, {"alloc=100", "pause"});
+  ASSERT_EQ(rows(machine).size(), 1);
+  job.signal(SIGKILL);
+  job.wait();
+  EXPECT_EQ(rows(machine), json::array());
+  EXPECT_TRUE(has(command(machine, {"ps"}).out, "no processes"));
+}
+
+TEST(Ps, ACapThatCannotBeSeenIsUnknown) {
+  const Machine machine = bare_machine();
+  const Process job = start_job(machine, {"--limit=2G", "--state-dir", machine.path("elsewhere")},
+                                {"alloc=100", "pause"});
+  EXPECT_EQ(rows(machine).at(0)["cap_state"], "unknown");
+}
+
+TEST(Ps, AnotherUsersCapIsUnknown) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can start a process as another user";
+  const Machine machine = bare_machine();
+  const Process job = machine.start([] {
+    void* cuda = dlopen("libcudart.so.13", RTLD_NOW);
+    ASSERT_EQ(reinterpret_cast<int (*)(void*)>(dlsym(cuda, "cudaFree"))(nullptr), 0);
+    ASSERT_EQ(setuid(54321), 0);
+    support::pause_at("pause");
+  });
+  ASSERT_TRUE(job.await("pause"));
+  const json row = rows(machine).at(0);
+  EXPECT_EQ(row["user"], "54321");
+  EXPECT_EQ(row["cap_state"], "unknown");
+  const Process own[] = {start_uncapped(machine, "alloc=2"), start_uncapped(machine, "alloc=4")};
+  EXPECT_TRUE(has(command(machine, {"ps"}).out, "by user:  root 606 MiB  54321 300 MiB"));
+  EXPECT_TRUE(refused(command(machine, {"set", std::to_string(job.pid()), "--limit=1G"}), 1,
+                      "belongs to 54321"));
+}
+
+TEST(Ps, ListsAJobInAnotherPidNamespaceOnceUnderItsPidHere) {
+  const Words unshare{"unshare", "--pid", "--fork", "--kill-child"};
+  const Machine machine = bare_machine();
+  if (Machine(machine).launcher(unshare).run_command({"true"}).status != 0) {
+    GTEST_SKIP() << "PID namespaces are not available";
+  }
+  Process job = start_job(Machine(machine).launcher(unshare), {"--limit=1G"},
+                          {"alloc=100", "pause", "alloc=2000"});
+  const json list = rows(machine);
+  ASSERT_EQ(list.size(), 1) << list;
+  EXPECT_TRUE(has(list[0]["command"], "cli_job alloc=100"));
+  EXPECT_TRUE(command(machine, {"set", list[0]["pid"].dump(), "--limit=4G"}).passed());
+  EXPECT_TRUE(has(job.wait().out, "alloc 2000: 0"));
+}
+
+TEST(Ps, WorksWithAnOldDriverOrWithoutNvml) {
+  for (const char* driver : {"cuda10", "no-nvml"}) {
+    const Machine machine = bare_machine();
+    const Process job = start_job(machine, {"--limit=2G"}, {"alloc=100", "pause"});
+    const Process other = start_uncapped(machine, "alloc=2");
+    const json list = rows(Machine(machine).driver(driver));
+    EXPECT_EQ(list.size(), driver == std::string("cuda10") ? 2 : 1);
+    EXPECT_EQ(list.at(0)["cap"], 2 * GiB);
+  }
+  EXPECT_TRUE(refused(command(bare_machine().driver("no-driver"), {"ps"}), 1, "no NVIDIA GPU"));
+}
+
+constexpr const char* kAwkward = "a\"b\\\n\x1b[31m\xff}";
+
+TEST(Ps, AwkwardNamesStayText) {
+  const Machine machine = bare_machine();
+  const Process job = start_job(machine, {"--group", kAwkward}, {"alloc=2", kAwkward, "pause"});
+  EXPECT_EQ(rows(machine).at(0)["group"], "a\"b\\\n\x1b[31m\uFFFD}");
+  const std::string table = command(machine, {"ps"}).out;
+  EXPECT_TRUE(has(table, R"(a"b\\x0a\x1b[31m\xff} pause)"));
+  EXPECT_FALSE(has(table, "\x1b"));
+}
+
+TEST(Ps, MetricsPassPromtool) {
+  REQUIRE_PROGRAM("promtool");
+  const Machine machine = bare_machine().with("GPUSIM_DEVICES", "8G,8G");
+  const Process job =
+      start_job(machine, {"--limit=2G", "--group", kAwkward}, {"alloc=100", "pause"});
+  const Process other = start_uncapped(machine, "alloc=3000");
+  EXPECT_TRUE(shell(machine, "gpucap ps --prometheus >m && promtool check metrics <m").passed());
+  const std::string metrics = support::read_file(machine.path("m"));
+  EXPECT_TRUE(
+      has(metrics, "program=\"cli_job\"} " + std::to_string(machine.bytes_of(other.pid())) + "\n"));
+  EXPECT_EQ(support::count(metrics, "gpucap_process_cap_bytes{"), 1);
+}
+
+TEST(Ps, HasColourOnATerminalOnly) {
+  REQUIRE_PROGRAM("tmux");
+  const Machine machine = bare_machine();
+  const Process job = start_job(machine, {"--limit=1G"}, {"alloc=720", "pause"});
+  EXPECT_TRUE(has(screen(machine, 100, "gpucap ps"), "\x1b[31m██████████ 100%"));
+  for (const char* script : {"NO_COLOR=1 gpucap ps", "TERM=dumb gpucap ps", "gpucap ps | cat"}) {
+    const std::string shown = screen(machine, 200, script);
+    EXPECT_TRUE(has(shown, "100%"));
+    EXPECT_FALSE(has(shown, "\x1b"));
+  }
+}
+
+TEST(Ps, FitsANarrowWindow) {
+  REQUIRE_PROGRAM("tmux");
+  const Machine machine = bare_machine();
+  const Process job = start_job(machine, {"--limit=1G", "--group=実験実験"},
+                                {"alloc=100", "データ・データ・データ・データ・データ", "pause"});
+  for (const int columns : {30, 47, 60, 80}) {
+    const std::string shown = screen(machine, columns, "NO_COLOR=1 gpucap ps");
+    EXPECT_EQ(support::count(shown.substr(0, shown.find("[end]")), "\n"), 3) << shown;
+    EXPECT_TRUE(has(shown, "400 MiB  1.00 GiB"));
+  }
+}
+
+TEST(Ps, WatchRedrawsInPlace) {
+  REQUIRE_PROGRAM("tmux");
+  const std::string shown = screen(bare_machine().with("JOB", job_path()), 100, R"(
+    (sleep 1; sleep 60 | "$JOB" alloc=100 pause >/dev/null) &
+    gpucap ps --watch --interval 100ms)",
+                                   "cli_job");
+  EXPECT_TRUE(has(shown, "400 MiB"));
+  EXPECT_EQ(support::count(shown, "GPU 0"), 1) << shown;
+}
+
+TEST(Ps, WatchedJsonIsOneArrayALine) {
+  EXPECT_EQ(shell(bare_machine(), "gpucap ps --json --interval 100ms | head -2").out, "[]\n[]\n");
+}
+
+}  // namespace
+}  // namespace cli

@@ -1,0 +1,95 @@
+// Help, the man page and completion.
+#include "cli.h"
+
+namespace cli {
+namespace {
+
+constexpr const char* kCommands[] = {"run", "env",    "doctor",     "ps",
+                                     "set", "report", "completion", "manual"};
+
+TEST(Usage, PrintsItsVersion) {
+  EXPECT_EQ(command(bare_machine(), {"--version"}).out, "gpucap " VERSION "\n");
+}
+
+TEST(Usage, EveryCommandHasHelpWithExamples) {
+  const Machine machine = bare_machine();
+  const std::string overview = command(machine, {"--help"}).out;
+  for (const std::string name : kCommands) {
+    EXPECT_TRUE(has(overview, "gpucap " + name));
+    const Outcome help = command(machine, {name, "--help"});
+    EXPECT_TRUE(help.passed());
+    EXPECT_TRUE(has(help.out.substr(help.out.find("Examples:")), "gpucap " + name));
+    EXPECT_EQ(command(machine, {"help", name}).out, help.out);
+  }
+}
+
+TEST(Usage, AMistakeGetsStatusTwoAndAPointer) {
+  const Machine machine = bare_machine();
+  EXPECT_TRUE(refused(command(machine, {}), 2, "Examples:"));
+  EXPECT_TRUE(refused(command(machine, {"python", "x.py"}), 2, "'python' is not a command"));
+  EXPECT_TRUE(refused(command(machine, {"--limit", "1G", "run"}), 2, "a command comes first"));
+  EXPECT_TRUE(refused(command(machine, {"ps", "--jsno"}), 2, "gpucap ps --help"));
+  EXPECT_TRUE(refused(command(machine, {"ps", "--json", "--prometheus"}), 2, "neither"));
+  EXPECT_TRUE(refused(command(machine, {"report"}), 2, "LOG"));
+  EXPECT_TRUE(refused(command(machine, {"completion", "csh"}), 2, "bash, zsh or fish"));
+}
+
+// Prints each option of each command that the file `page` does not mention.
+constexpr const char* kMissingOptions = R"(
+  for name in run env doctor ps set report; do gpucap $name --help; done |
+    grep -o '^  --[a-z-]*' | sort -u >options
+  test -s options && while read -r option; do grep -qw -- "$option" page || echo "$option"; done <options)";
+
+TEST(Usage, TheManPageRendersCleanlyWithEveryOption) {
+  REQUIRE_PROGRAM("groff");
+  const Outcome outcome =
+      shell(bare_machine().with("PAGE", support::build_path("share/man/man1/gpucap.1")),
+            std::string(R"(groff -man -ww -Tascii -P-cbou "$PAGE" >page;)") + kMissingOptions);
+  EXPECT_TRUE(outcome.passed());
+  EXPECT_EQ(outcome.out + outcome.err, "");
+}
+
+TEST(Usage, TheDocsMentionEveryOption) {
+  const Outcome outcome = shell(bare_machine().with("PAGE", SOURCE_DIR "/../../docs/cli.md"),
+                                std::string("cp \"$PAGE\" page;") + kMissingOptions);
+  EXPECT_TRUE(outcome.passed());
+  EXPECT_EQ(outcome.out, "");
+}
+
+class CompletionIn : public testing::TestWithParam<std::string> {};
+
+TEST_P(CompletionIn, CompletesWhatIsTyped) {
+  REQUIRE_PROGRAM("tmux");
+  REQUIRE_PROGRAM(GetParam());
+  const Machine machine = bare_machine().with("SHARE", support::build_path("share"));
+  write_log(machine, "", "rank-0.jsonl");
+  write_log(machine, R"(source "$SHARE/bash-completion/completions/gpucap"; PS1='ready> ')", "rc");
+  write_log(machine, R"(fpath+=("$SHARE/zsh/site-functions"); autoload compinit; compinit -u -D
+                        PS1='ready> ')",
+            ".zshrc");
+  // Without this folder, fish starts indexing every man page in the background.
+  const std::map<std::string, std::string> start{
+      {"bash", "bash --rcfile rc"},
+      {"zsh", "ZDOTDIR=$HOME zsh -d"},
+      {"fish", R"(mkdir -p .local/share/fish/generated_completions .cache/fish/generated_completions
+                  fish -C 'source $SHARE/fish/vendor_completions.d/gpucap.fish
+                           function fish_prompt; echo "ready> "; end')"}};
+  for (const auto& [typed, completed] : std::map<std::string, std::string>{
+           {"gpucap doc\t--pyt\t", "gpucap doctor --python"},
+           {"gpucap run --log-format j\t--hold --limit=4G printen\t",
+            "--log-format json --hold --limit=4G printenv"},
+           {"gpucap run --nvml=r\t-- cat ran\t", "--nvml=real -- cat rank-0.jsonl"},
+           {"gpucap report ran\t--ht\t", "report rank-0.jsonl --html"}}) {
+    const std::string script = "(" + start.at(GetParam()) + ")";
+    const std::string shown = screen(machine, 100, script, completed, typed);
+    const Outcome plain =
+        shell(machine.with("SHOWN", shown), R"(sed 's/\x1b\[[0-9;]*m//g' <<<"$SHOWN")");
+    EXPECT_TRUE(has(plain.out, completed));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Shells, CompletionIn, testing::Values("bash", "zsh", "fish"),
+                         [](const auto& info) { return info.param; });
+
+}  // namespace
+}  // namespace cli
