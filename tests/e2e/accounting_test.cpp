@@ -1,0 +1,327 @@
+// What is charged, for how long, and what is given back before a refusal.
+#include <unistd.h>
+
+#include <thread>
+
+#include "allocators.h"
+
+namespace {
+
+constexpr CUmemLocation kDevice{CU_MEM_LOCATION_TYPE_DEVICE, 0};
+constexpr CUmemLocation kHost{CU_MEM_LOCATION_TYPE_HOST_NUMA, 0};
+
+// The free memory that the process is shown agrees with the simulator's books.
+void expect_exact(uint64_t held) {
+  EXPECT_EQ(gpusim_process_bytes(0), kContext + held);
+  EXPECT_EQ(free_memory(), total_memory() - kContext - held);
+}
+
+CUmemGenericAllocationHandle create(uint64_t size, CUmemLocation where = kDevice) {
+  const CUmemAllocationProp properties = physical_on(where);
+  CUmemGenericAllocationHandle handle = 0;
+  EXPECT_EQ(cuMemCreate(&handle, size, &properties, 0), 0);
+  return handle;
+}
+
+void churn(uint64_t size, CUstream stream = nullptr) {
+  CUdeviceptr block = 0;
+  OK(cuMemAllocAsync(&block, size, stream));
+  OK(cuMemFreeAsync(block, stream));
+}
+
+// Readings from NVML would cover up a mistake in the books, so these run without them too.
+#define BOOKS(name, settings)                                                                \
+  void name();                                                                               \
+  TEST(Books, name) {                                                                        \
+    for (const std::string nvml : {"", "GPUSIM_NVML=no-usage", "@no-nvml"}) {                \
+      const Machine machine = capped("4G", nvml + " " + (settings));                         \
+      EXPECT_TRUE(machine.run([] { open_context(), name(); }).passed()) << "NVML: " << nvml; \
+    }                                                                                        \
+  }                                                                                          \
+  void name()
+
+BOOKS(PagesAreRoundedAndShared, "") {
+  OK(take(2 * MiB + 1));
+  expect_exact(4 * MiB);
+  std::vector<CUdeviceptr> small(4096);
+  for (CUdeviceptr& block : small) OK(cuMemAlloc(&block, 1000));
+  expect_exact(8 * MiB);
+  for (size_t i = 1; i < small.size(); ++i) OK(cuMemFree(small[i]));
+  expect_exact(6 * MiB);
+  fill();
+  OK(take(MiB));
+  REFUSED(take(MiB));
+  EXPECT_EQ(gpusim_process_bytes(0), 4 * GiB);
+}
+
+BOOKS(APoolIsChargedForWhatItHolds, "") {
+  CUmemoryPool pool = hoarding_pool();
+  churn(GiB + 1);
+  OK(cuCtxSynchronize());
+  expect_exact(GiB + 32 * MiB);
+  OK(cuMemPoolTrimTo(pool, 0));
+  expect_exact(0);
+}
+
+BOOKS(IdlePoolMemoryIsTrimmedBeforeARefusal, "") {
+  hoarding_pool();
+  churn(3 * GiB);
+  OK(take(3 * GiB));
+  EXPECT_LE(gpusim_process_peak(0), 4 * GiB);
+}
+
+BOOKS(APoolWhoseFreesLingerIsStillTrimmed, "GPUSIM_LINGERING_FREES=1") {
+  hoarding_pool();
+  churn(3 * GiB);
+  OK(cuStreamSynchronize(nullptr));
+  OK(take(3 * GiB));
+  EXPECT_LE(gpusim_process_peak(0), 4 * GiB);
+}
+
+BOOKS(AFullPoolIsReused, "") {
+  hoarding_pool();
+  for (int i = 0; i < 3; ++i) churn(3 * GiB);
+  EXPECT_EQ(gpusim_process_peak(0), kContext + 3 * GiB);
+}
+
+BOOKS(APoolThatShrankUnseenCannotRegrowPastTheCap, "") {
+  churn(3 * GiB);
+  OK(cuCtxSynchronize());
+  OK(take(3 * GiB));
+  CUdeviceptr block = 0;
+  REFUSED(cuMemAllocAsync(&block, 3 * GiB, nullptr));
+  EXPECT_LE(gpusim_process_peak(0), 4 * GiB);
+}
+
+BOOKS(GraphMemoryIsRefusedAtItsNodeAndTrimmedWhenIdle, "") {
+  CUgraph graph = nullptr;
+  CUgraphNode node = nullptr;
+  CUDA_MEM_ALLOC_NODE_PARAMS parameters{};
+  parameters.poolProps = pool_on(kDevice);
+  parameters.bytesize = 3 * GiB;
+  OK(cuGraphCreate(&graph, 0));
+  OK(cuGraphAddMemAllocNode(&node, graph, nullptr, 0, &parameters));
+  const CUdeviceptr block = parameters.dptr;
+  REFUSED(cuGraphAddMemAllocNode(&node, graph, nullptr, 0, &parameters));
+  CUgraphExec executable = nullptr;
+  OK(cuGraphInstantiate(&executable, graph, 0));
+  OK(cuGraphLaunch(executable, nullptr));
+  REFUSED(take(GiB));
+  OK(cuMemFree(block));
+  expect_exact(3 * GiB);
+  OK(take(3 * GiB));
+  REFUSED(cuGraphLaunch(executable, nullptr));
+  EXPECT_LE(gpusim_process_peak(0), 4 * GiB);
+}
+
+BOOKS(VirtualMemoryLastsUntilItsLastMappingAndReference, "") {
+  CUdeviceptr base = 0;
+  OK(cuMemAddressReserve(&base, 16 * GiB, 0, 0, 0));
+  const auto first = create(GiB), second = create(GiB);
+  OK(cuMemMap(base, GiB, 0, first, 0));
+  OK(cuMemMap(base + GiB, GiB, 0, first, 0));
+  OK(cuMemMap(base + 2 * GiB, GiB, 0, second, 0));
+  OK(cuMemRelease(first));
+  OK(cuMemRelease(second));
+  OK(cuMemUnmap(base, GiB));
+  REFUSED(take(2 * GiB));
+  CUmemGenericAllocationHandle retained = 0;
+  OK(cuMemRetainAllocationHandle(&retained, reinterpret_cast<void*>(base + GiB + 5)));
+  OK(cuMemUnmap(base + GiB, 2 * GiB));
+  REFUSED(take(3 * GiB));
+  expect_exact(GiB);
+  OK(cuMemRelease(retained));
+  expect_exact(0);
+}
+
+BOOKS(AnExportedDescriptorKeepsItsMemoryCharged, "") {
+  const auto handle = create(3 * GiB);
+  int fd = -1;
+  OK(cuMemExportToShareableHandle(&fd, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+  OK(cuMemRelease(handle));
+  REFUSED(take(3 * GiB));
+  close(fd);
+  OK(take(3 * GiB));
+}
+
+BOOKS(APlainBlockFreedInStreamOrderIsChargedUntilItGoes, "") {
+  CUdeviceptr block = 0;
+  OK(cuMemAlloc(&block, 3 * GiB));
+  OK(cuMemFreeAsync(block, nullptr));
+  const bool granted = take(3 * GiB) == 0;
+  EXPECT_LE(gpusim_process_peak(0), 4 * GiB);
+  OK(cuStreamSynchronize(nullptr));
+  EXPECT_TRUE(granted || take(3 * GiB) == 0);
+}
+
+BOOKS(FreesAcrossKindsAndOfUnknownPointersAreTheDrivers, "") {
+  CUdeviceptr block = 0;
+  OK(cuMemAllocAsync(&block, GiB, nullptr));
+  OK(cuMemFree(block));
+  OK(cuMemAlloc(&block, GiB));
+  EXPECT_EQ(cuMemFree(block + 512), CUDA_ERROR_INVALID_VALUE);
+  OK(cuMemFree(0));
+  OK(cuCtxSynchronize());
+  expect_exact(GiB);
+  OK(cuMemFree(block));
+  EXPECT_EQ(cuMemFree(block), CUDA_ERROR_INVALID_VALUE);
+  EXPECT_EQ(gpusim_calls("cuMemFree"), 5);
+  expect_exact(0);
+}
+
+BOOKS(AResetReturnsAllButPoolsAndVirtualMemory, "") {
+  CUdeviceptr block = 0;
+  OK(cuMemAllocAsync(&block, 512 * MiB, nullptr));
+  create(512 * MiB);
+  fill();
+  OK(cuDevicePrimaryCtxReset(0));
+  open_context();
+  expect_exact(GiB);
+  fill();
+  EXPECT_EQ(gpusim_process_peak(0), 4 * GiB);
+  OK(cuDevicePrimaryCtxRelease(0));
+  expect_exact(4 * GiB - kContext);
+}
+
+BOOKS(ASecondContextIsChargedUntilDestroyed, "") {
+  CUcontext second = nullptr;
+  OK(cuCtxCreate(&second, nullptr, 0, 0));
+  expect_exact(kContext);
+  fill();
+  EXPECT_EQ(gpusim_process_peak(0), 4 * GiB);
+  OK(cuCtxDestroy(second));
+  expect_exact(0);
+}
+
+BOOKS(HostMemoryChargesNoDevice, "") {
+  std::thread([] { create(16 * GiB, kHost); }).join();
+  const CUmemPoolProps properties = pool_on(kHost);
+  CUmemoryPool pool = nullptr;
+  CUdeviceptr block = 0;
+  void* pinned = nullptr;
+  OK(cuMemPoolCreate(&pool, &properties));
+  OK(cuMemAllocFromPoolAsync(&block, 5 * GiB, pool, nullptr));
+  OK(cuMemHostAlloc(&pinned, 8 * MiB, 0));
+  expect_exact(0);
+  OK(cuMemFreeHost(pinned));
+}
+
+BOOKS(ADeferredArrayIsNotCharged, "") {
+  const CUDA_ARRAY3D_DESCRIPTOR shape{
+      32768, 16384, 0, CU_AD_FORMAT_FLOAT, 4, CUDA_ARRAY3D_DEFERRED_MAPPING};
+  CUarray array = nullptr;
+  OK(cuArray3DCreate(&array, &shape));
+  expect_exact(0);
+}
+
+BOOKS(ManagedMemoryCanBeIgnored, "GPUCAP_MANAGED=ignore") {
+  CUdeviceptr block = 0;
+  OK(cuMemAllocManaged(&block, 6 * GiB, CU_MEM_ATTACH_GLOBAL));
+  expect_exact(0);
+}
+
+BOOKS(AbsurdSizesAreRefusedAndCostNothing, "") {
+  for (const uint64_t size : {UINT64_MAX, UINT64_MAX - 2 * MiB + 1, uint64_t{1} << 63}) {
+    CUdeviceptr block = 0;
+    size_t pitch = 0;
+    REFUSED(take(size));
+    REFUSED(cuMemAllocAsync(&block, size, nullptr));
+    EXPECT_NE(cuMemAllocPitch(&block, &pitch, size, 4096, 4), 0);
+  }
+  EXPECT_EQ(take(0), CUDA_ERROR_INVALID_VALUE);
+  expect_exact(0);
+}
+
+TEST(Books, ImportedMemoryIsTheExporters) {
+  const auto share = [](const std::string& path) {
+    open_context();
+    CUdeviceptr block = 0;
+    CUipcMemHandle handle;
+    OK(cuMemAlloc(&block, 2 * GiB));
+    OK(cuIpcGetMemHandle(&handle, block));
+    write_file(path, {handle.reserved, sizeof handle});
+    pause_at("shared");
+  };
+  const auto import = [](const std::string& path) {
+    open_context();
+    CUipcMemHandle handle;
+    read_file(path).copy(handle.reserved, sizeof handle);
+    CUdeviceptr block = 0;
+    OK(cuIpcOpenMemHandle(&block, handle, 0));
+    expect_exact(0);
+  };
+  const Machine machine = capped("4G");
+  const Process exporter = machine.start(share, machine.path("handle"));
+  ASSERT_TRUE(exporter.await("shared"));
+  EXPECT_TRUE(machine.with("GPUCAP_LIMIT", "1G").run(import, machine.path("handle")).passed());
+}
+
+struct Monitor {
+  const char *name, *settings;
+  bool estimated;
+};
+
+class Overhead : public testing::TestWithParam<Monitor> {
+ protected:
+  Machine machine_ = capped("4G", GetParam().settings);
+};
+
+TEST_P(Overhead, TheContextCountsAndANeighbourDoesNot) {
+  const Process neighbour = machine_.with("GPUCAP_DISABLE", "1").start([] {
+    open_context(), take(2 * GiB), pause_at("held");
+  });
+  ASSERT_TRUE(neighbour.await("held"));
+  const Outcome out = machine_.run([] { open_context(), fill(); });
+  EXPECT_TRUE(out.passed());
+  EXPECT_LE(machine_.peak_of(out.pid), 4 * GiB);
+  // With no NVML at all, up to 768 MiB of the device's used memory is taken for the context.
+  EXPECT_GE(machine_.peak_of(out.pid),
+            contains(GetParam().settings, "no-nvml") ? 4 * GiB + kContext - 768 * MiB : 4 * GiB);
+  EXPECT_EQ(logged(out.err, "alloc_failed").at(0)["overhead_estimated"] == "true",
+            GetParam().estimated);
+}
+
+TEST_P(Overhead, CodeAndLocalMemoryCountOnTheWayToTheCap) {
+  const auto scenario = [] {
+    open_context();
+    OK(take(GiB));
+    CUmodule module = nullptr;
+    CUfunction kernel = nullptr;
+    OK(cuModuleLoadData(&module, "gpusim: code=200M local=100M"));
+    OK(cuModuleGetFunction(&kernel, module, "kernel"));
+    OK(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr));
+    while (take(20 * MiB) == 0) {
+    }
+    EXPECT_LE(gpusim_process_peak(0), 4 * GiB);
+    EXPECT_GE(gpusim_process_peak(0), 4 * GiB - 20 * MiB);
+    OK(cuModuleUnload(module));
+    OK(take(200 * MiB));
+  };
+  EXPECT_TRUE(machine_.run(scenario).passed());
+}
+
+TEST_P(Overhead, ASteadyLoopTakesNoReadings) {
+  const auto scenario = [] {
+    open_context();
+    uint64_t readings = 0;
+    for (int i = 0; i < 100; ++i) {
+      CUdeviceptr block = 0;
+      OK(cuMemAlloc(&block, 3 * GiB));
+      OK(cuMemFree(block));
+      if (i == 1) readings = gpusim_calls("nvml*") + gpusim_calls("cuMemGetInfo");
+    }
+    EXPECT_EQ(gpusim_calls("nvml*") + gpusim_calls("cuMemGetInfo"), readings);
+  };
+  EXPECT_TRUE(machine_.run(scenario).passed());
+}
+
+INSTANTIATE_TEST_SUITE_P(, Overhead,
+                         testing::Values(Monitor{"Usual", "", false},
+                                         Monitor{"Cuda10", "@cuda10", false},
+                                         Monitor{"HostPids", "GPUSIM_NVML=host-pids", false},
+                                         Monitor{"NoUsage", "GPUSIM_NVML=no-usage", true},
+                                         Monitor{"ZeroUsage", "GPUSIM_NVML=zero-usage", true},
+                                         Monitor{"NoNvml", "@no-nvml", true}),
+                         ByName());
+
+}  // namespace
