@@ -13,8 +13,8 @@ def test_the_hardware_suite_passes(tmp_path):
     suite = shutil.copytree(DIST / "gpucap-hardware", tmp_path / "suite")
     python = tmp_path / "python/bin/python"
     python.parent.mkdir(parents=True)
-    (tmp_path / "python/lib").symlink_to(CACHE / "old-python/lib")
-    shutil.copy(CACHE / "old-python/bin/python", python)
+    (tmp_path / "python/lib").symlink_to(CACHE / "python-3.8/lib")
+    shutil.copy(CACHE / "python-3.8/bin/python", python)
     for program in python, suite / "bin/gpucap":
         run("patchelf", "--set-interpreter", OLD_LOADER, program)
 

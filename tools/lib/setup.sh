@@ -70,9 +70,10 @@ conda_env() {
   "$CACHE/rattler/bin/python" "$ROOT/tools/lib/conda_env.py" "$CACHE/$1" "${@:2}"
 }
 
+# install_build_tools [PACKAGE...]
 install_build_tools() {
   apt_install ca-certificates cmake g++ ninja-build python3 python3-venv libunwind8 \
-    libcli11-dev libdw-dev libfmt-dev nlohmann-json3-dev
+    libcli11-dev libdw-dev libfmt-dev nlohmann-json3-dev "$@"
   local wheels
   mapfile -t wheels < <(build_requirement nvidia)
   unpack_wheels nvidia-headers "${wheels[@]}"
