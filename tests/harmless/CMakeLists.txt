@@ -22,6 +22,8 @@ fixture(chain_b MODULE chain.c)
 fixture(chain_dlsym MODULE chain_dlsym.c)
 fixture(constructor MODULE constructor.c)
 fixture(early MODULE early.c gpusim_cuda)
+# gpucap knows PyTorch by this name.
+fixture(libc10_cuda MODULE handle_lock.c gpusim_cublas13)
 fixture(plugin12 MODULE plugin.c gpusim_cudart12 gpusim_cublas12)
 fixture(plugin13 MODULE plugin.c gpusim_cudart13 gpusim_cublas13)
 fixture(soak PROGRAM soak.cpp gpusim_cuda gpusim_cublas13)

@@ -1,5 +1,6 @@
 // Fails the driver and NVML calls that gpucap makes, one at a time.
 #include <map>
+#include <set>
 #include <sstream>
 
 #include "harmless/cuda_host.h"
@@ -38,7 +39,8 @@ void use_pools_and_graphs() {
   CUgraphExec runnable = nullptr;
   ASSERT_TRUE(TRY(cuDeviceGetDefaultMemPool(&pool, 0)) && TRY(cuStreamCreate(&stream, 1)));
   if (TRY(cuMemAllocFromPoolAsync(&block, MiB, pool, stream))) TRY(cuMemFreeAsync(block, stream));
-  for (const size_t size : {200 * MiB, 900 * MiB}) {
+  // The second fits, but the pool's growth for it does not, so gpucap must take it back.
+  for (const size_t size : {200 * MiB, 590 * MiB, 900 * MiB}) {
     if (TRY(cuMemAllocAsync(&block, size, stream))) TRY(cuMemFreeAsync(block, stream));
   }
   ASSERT_EQ(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED), CUDA_SUCCESS);
@@ -77,7 +79,12 @@ void expect_balanced_books() {
   }
 }
 
-const auto host = [] {
+void print_calls() {
+  for (int index = 0; const char* name = gpusim_called(index); ++index)
+    std::printf("%s %lu\n", name, gpusim_calls(name));
+}
+
+const auto full_host = [] {
   open_context();
   use_linear_memory();
   use_arrays();
@@ -88,42 +95,68 @@ const auto host = [] {
   CUcontext again = nullptr;
   cuDevicePrimaryCtxRetain(&again, 0);
   cuDevicePrimaryCtxRelease(0);
-  for (int index = 0; const char* name = gpusim_called(index); ++index)
-    std::printf("%s %lu\n", name, gpusim_calls(name));
+  print_calls();
   expect_balanced_books();
 };
 
-std::map<std::string, int> calls_on(const Machine& machine) {
-  const Outcome out = machine.run(host);
-  EXPECT_TRUE(out.passed());
-  std::map<std::string, int> calls;
-  std::istringstream lines(out.out);
-  for (std::string name; lines >> name;) lines >> calls[name];
-  return calls;
-}
-
-// Whatever is called more often under gpucap is called by gpucap.
-void fail_each_call(Machine machine, size_t least_functions) {
+// Whatever is called more often under gpucap is called by gpucap. Those in `expected` must be among
+// them, and unless `all` is set, are the only ones failed.
+template <class Host>
+void fail_each_call(Machine machine, Host host, std::set<std::string> expected, bool all = false) {
+  const auto calls_on = [&](const Machine& which) {
+    const Outcome out = which.run(host);
+    EXPECT_TRUE(out.passed());
+    std::map<std::string, int> calls;
+    std::istringstream lines(out.out);
+    for (std::string name; lines >> name;) lines >> calls[name];
+    return calls;
+  };
   machine.unset("GPUSIM_CARD");
-  std::map<std::string, int> own = calls_on(machine), hosts = calls_on(machine.without_gpucap());
-  std::erase_if(own, [&](const auto& entry) { return entry.second <= hosts[entry.first]; });
-  EXPECT_GE(own.size(), least_functions);
-  int runs = 0;
-  for (const auto& [name, calls] : own) {
+  std::map<std::string, int> hosts = calls_on(machine.without_gpucap());
+  for (const auto& [name, calls] : calls_on(machine)) {
+    if (calls <= hosts[name] || !(expected.erase(name) || all)) continue;
+    std::printf("%s: %d calls\n", name.c_str(), calls);
     // 0 stands for every call, which is fair only where the host makes none itself.
-    for (int nth = hosts[name] ? 1 : 0; nth <= calls; ++nth, ++runs) {
+    for (int nth = hosts[name] ? 1 : 0; nth <= calls; ++nth) {
       const std::string fault = name + "=999" + (nth ? "@" + std::to_string(nth) : "");
       EXPECT_TRUE(machine.with("GPUSIM_FAIL", fault).run(host).passed()) << fault;
     }
-    std::printf("%s: %d calls\n", name.c_str(), calls);
   }
-  std::printf("%d faults in %zu functions\n", runs, own.size());
+  EXPECT_EQ(expected, std::set<std::string>()) << "gpucap never called these";
 }
 
-TEST(Faults, EachCallOfAnOrdinaryRun) { fail_each_call(capped(), 20); }
+TEST(Faults, EachCallOfAnOrdinaryRun) {
+  fail_each_call(capped(), full_host,
+                 {"cuCtxGetDevice", "cuGraphUpload", "cuMemFreeAsync", "nvmlInit_v2"}, true);
+}
 
-TEST(Faults, EachCallWithAHeldReserveInAContainer) {
-  fail_each_call(capped().set("GPUCAP_HOLD", "1").set("GPUSIM_NVML", "host-pids"), 20);
+TEST(Faults, EachCallForAHeldReserveInAContainer) {
+  fail_each_call(capped().set("GPUCAP_HOLD", "1").set("GPUSIM_NVML", "host-pids"), full_host,
+                 {"cuMemAlloc_v2", "cuMemFree_v2", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2",
+                  "nvmlDeviceGetComputeRunningProcesses_v2",
+                  "nvmlDeviceGetMPSComputeRunningProcesses_v2"});
+}
+
+TEST(Faults, EachCallOfAnOlderDriver) {
+  const auto host = [] {
+    open_context();
+    allocate_and_free(400 * MiB);
+    ask_too_much();
+    print_calls();
+    gpusim_clear_faults();
+    EXPECT_EQ(allocate_and_free(400 * MiB), CUDA_SUCCESS);
+    expect_cap();
+  };
+  fail_each_call(capped().driver("cuda10"), host,
+                 {"cuDeviceGetUuid", "nvmlDeviceGetComputeRunningProcesses"});
+}
+
+TEST(Faults, EachCallWhereThereIsNoGpu) {
+  const auto host = [] {
+    EXPECT_EQ(cuInit(0), CUDA_ERROR_NO_DEVICE);
+    print_calls();
+  };
+  fail_each_call(capped().set("GPUSIM_DEVICES", "none"), host, {"nvmlDeviceGetCount_v2"}, true);
 }
 
 }  // namespace

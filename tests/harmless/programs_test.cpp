@@ -27,6 +27,17 @@ TEST(NoDriver, BashAndPythonPrintNothingExtra) {
   EXPECT_TRUE(std::filesystem::is_empty(machine.state_dir()));
 }
 
+TEST(Python, CacheReleaseGivesWayToAThreadThatHoldsTheGil) {
+  SKIP_SYSTEM_PROGRAMS;
+  const Outcome out = compare_command(
+      Machine().set("GPUSIM_CUBLAS_COST", "16G").timeout(60),
+      {"python3", SOURCE_DIR "/tests/harmless/fixtures/handle_lock.py", fixture("libc10_cuda")});
+  EXPECT_EQ(out.out, "contended: 3\nalone: 3\n");
+  EXPECT_TRUE(contains(out.err, "another thread kept the GIL")) << out;
+  EXPECT_EQ(count(out.err, "cache emptied"), 1U) << out;
+  EXPECT_GT(out.err.find("cache emptied"), out.err.find("lock is free")) << out;
+}
+
 TEST(Lifetime, CallsFromAConstructorAndAfterExitHasBegun) {
   Machine machine = capped().set("GPUCAP_LOG_LEVEL", "info");
   const Outcome alone = machine.preload({fixture("early")}).start_built({fixture("c_host")}).wait();

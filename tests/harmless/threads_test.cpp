@@ -192,6 +192,33 @@ TEST(Fork, ChildMadeWithoutHandlersCanExit) {
   });
 }
 
+TEST(Signals, HandlerMayExitInTheMiddleOfAHook) {
+  SKIP_IF_SANITIZED("the sanitizer objects to exit in a handler");
+  const Machine machine = capped().set("GPUCAP_LOG_LEVEL", "info").set("GPUCAP_LOG", "/dev/null");
+  compare(machine, [] {
+    for (int round = 0; round < 100; ++round) {
+      const pid_t child = fork();
+      if (child == 0) {
+        open_context();
+        CUdeviceptr keeps_the_page = 0;
+        cuMemAlloc(&keeps_the_page, KiB);
+        // A second signal ends a child that hangs.
+        std::signal(SIGALRM, [](int) {
+          sigset_t none;
+          sigemptyset(&none);
+          sigprocmask(SIG_SETMASK, &none, nullptr);
+          std::signal(SIGALRM, SIG_DFL);
+          alarm(10);
+          std::exit(0);  // NOLINT(bugprone-signal-handler): hosts do
+        });
+        ualarm(1000 + round, 0);
+        for (;;) allocate_and_free(KiB);
+      }
+      ASSERT_EQ(status_of_child(child), 0) << round;
+    }
+  });
+}
+
 std::atomic<bool> loading, finished;
 
 TEST(Loader, ReportsWhileAnotherThreadIsInDlopen) {
