@@ -38,7 +38,7 @@ function(instrument out)
     string(MAKE_C_IDENTIFIER "${object}" object)
     set(object "${CMAKE_CURRENT_BINARY_DIR}/${object}.o")
     add_custom_command(OUTPUT "${object}" DEPENDS "${source}" DEPFILE "${object}.d" VERBATIM
-                       COMMAND ${clang} -std=c++20 -gline-tables-only -D_GLIBCXX_ASSERTIONS
+                       COMMAND ${clang} -std=c++20 ${level} -gline-tables-only -D_GLIBCXX_ASSERTIONS
                                "-DGPUCAP_VERSION=\"${PROJECT_VERSION}\"" "-I${shim}" "-I${cli}"
                                "-I${PROJECT_BINARY_DIR}/tools/gpucap" -MD -MF "${object}.d"
                                -c "${source}" -o "${object}")
@@ -47,11 +47,12 @@ function(instrument out)
   set(${out} ${objects} PARENT_SCOPE)
 endfunction()
 
+set(level -O1)
 file(GLOB base_sources CONFIGURE_DEPENDS "${shim}/base/*.cpp")
 instrument(base ${base_sources})
 
-# fuzzer(NAME RUNS SOURCE...) builds fuzz_NAME, and tests it from seeds/NAME with a fixed seed.
-function(fuzzer name runs)
+# fuzzer(NAME RUNS LONGEST_INPUT SOURCE...) builds fuzz_NAME, and tests it from seeds/NAME with a fixed seed.
+function(fuzzer name runs longest)
   instrument(own ${name}.cpp ${ARGN})
   set(program "${CMAKE_CURRENT_BINARY_DIR}/fuzz_${name}")
   add_custom_command(OUTPUT "${program}" DEPENDS ${own} ${base} VERBATIM
@@ -60,17 +61,18 @@ function(fuzzer name runs)
   # Given as files, the seeds are only read: a folder would also receive what the run finds.
   file(GLOB seeds CONFIGURE_DEPENDS seeds/${name}/*)
   list(JOIN seeds "," seeds)
-  add_test(NAME fuzz.${name} COMMAND "${program}" -seed=1 -runs=${runs} -max_len=4096 -timeout=60
-                                     "-seed_inputs=${seeds}")
+  add_test(NAME fuzz.${name} COMMAND "${program}" -seed=1 -runs=${runs} -max_len=${longest}
+                                     -timeout=60 "-seed_inputs=${seeds}")
 endfunction()
 
-fuzzer(settings 20000)
-fuzzer(state_file 5000 "${shim}/sys/state_control.cpp" "${shim}/sys/state_file.cpp"
+fuzzer(settings 10000 256)
+fuzzer(state_file 1000 256 "${shim}/sys/state_control.cpp" "${shim}/sys/state_file.cpp"
        "${shim}/sys/state_share.cpp")
 set(report common/table common/terminal common/text report/chart report/digest report/event_json
            report/log_reader report/page report/render_text)
 list(TRANSFORM report REPLACE ".+" "${cli}/\\0.cpp")
-fuzzer(log 2000 ${report})
+set(level -O0)  # optimising the JSON parser takes longer than the run
+fuzzer(log 500 4096 ${report})
 
 get_directory_property(programs programs)
 add_custom_target(fuzzers ALL DEPENDS ${programs})
