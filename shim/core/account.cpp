@@ -105,11 +105,11 @@ Account::Mark Account::mark() const {
   return {changes_, less(tracked, managed) + pending_, admitted_, in_flight_ == 0};
 }
 
-void Account::apply_reading(const Mark& mark, Bytes process_bytes, Bytes plausible,
-                            bool estimated) {
+void Account::apply_reading(const Mark& mark, std::optional<Bytes> process_bytes, bool estimated) {
   const bool clean = mark.quiet && in_flight_ == 0 && mark.changes == changes_;
-  const Bytes overhead = less(process_bytes, mark.ceiling + (admitted_ - mark.admitted));
-  if (overhead <= plausible && (clean || overhead > overhead_)) set_overhead(overhead, estimated);
+  const Bytes overhead =
+      less(process_bytes.value_or(0), mark.ceiling + (admitted_ - mark.admitted));
+  if (process_bytes && (clean || overhead > overhead_)) set_overhead(overhead, estimated);
   if (clean) doubt = 0;
   at_last_reading_ = used() + (share_ ? share_->others(policy_.cap) : 0);
 }

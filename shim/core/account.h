@@ -92,9 +92,9 @@ class Account {
   void count_refusal();
 
   [[nodiscard]] Mark mark() const;
-  // Takes what the driver charges beyond the tracked memory as overhead, unless that is more than
-  // `plausible`. A reading that overlapped a call can only show that the overhead has grown.
-  void apply_reading(const Mark& mark, Bytes process_bytes, Bytes plausible, bool estimated);
+  // Takes what the driver charges beyond the tracked memory as overhead. A reading that overlapped
+  // a call can only show that the overhead has grown. One that failed counts as taken.
+  void apply_reading(const Mark& mark, std::optional<Bytes> process_bytes, bool estimated);
   void set_overhead(Bytes overhead, bool estimated);
   [[nodiscard]] Bytes overhead() const { return overhead_; }
 

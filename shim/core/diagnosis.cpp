@@ -9,7 +9,7 @@
 namespace gpucap {
 namespace {
 
-// Below this, a library may give up without any allocation that a hook sees.
+// Too little to be of use to a library, or worth a remedy.
 constexpr Bytes kTooLittle = 64 * kMiB;
 
 // The driver's codes for: a stub library, no device, no valid device, a missing shared object, and
@@ -192,12 +192,11 @@ Cause cause_of(const Facts& facts) {
   if (facts.device_busy) return Cause::device_busy;
   if (facts.shortage) return facts.shortage->by_cap ? Cause::cap : Cause::device_full;
   if (!facts.version_conflict.empty()) return Cause::version_mismatch;
-  if (facts.status_may_mean_memory) {
-    // The library's own loading of code passes no allocator, so only the device can refuse it.
-    if (facts.device_free && *facts.device_free < kTooLittle) return Cause::device_full;
-    if (facts.usage && facts.usage->capped() && facts.usage->room(true) < kTooLittle)
-      return Cause::cap;
-  }
+  if (facts.device_free && *facts.device_free < facts.too_little) return Cause::device_full;
+  // The cap refuses only what a hook sees, but a library may look at the free memory first.
+  if (facts.too_little && facts.usage && facts.usage->capped() &&
+      facts.usage->room(true) < kTooLittle)
+    return Cause::cap;
   return Cause::unknown;
 }
 

@@ -45,7 +45,9 @@ struct Facts {
   std::optional<Shortage> shortage;  // in this call, or one made inside it
   std::optional<Usage> usage;
   std::optional<Bytes> device_free;
-  bool status_may_mean_memory = false;
+  // A library's code passes no allocator, so its failure for lack of room shows only as a fitting
+  // status with less than this free. 0 where the status cannot mean that.
+  Bytes too_little = 0;
 
   bool forked = false;  // CUDA was initialised in the parent
   int init_status = 0;  // of the last cuInit

@@ -15,6 +15,7 @@ class GraphPlans {
     Bytes live = 0;
     Bytes peak = 0;   // if freed nodes' memory is reused
     Bytes total = 0;  // if none is
+    bool launched = false;
 
     [[nodiscard]] Demand with(Bytes size) const {
       return {live + size, std::max(peak, live + size), total + size};
@@ -54,6 +55,14 @@ class GraphPlans {
       own = {own.live + demand.live, std::max(own.peak, own.live + demand.peak),
              own.total + demand.total};
     }
+  }
+
+  // A later launch frees, or finds freed, what this one leaves allocated.
+  void mark_launched(const void* graph) {
+    const Locked locked(lock_);
+    const auto found = graphs_.find(graph);
+    if (found == graphs_.end()) return;
+    for (auto& [device, demand] : found->second.plan) demand.launched = true;
   }
 
   // A null or unplanned `source` leaves `graph` with no plan.

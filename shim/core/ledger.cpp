@@ -41,7 +41,8 @@ Need Ledger::need_of(const Request& request, const Account& account) {
     const Pool* pool = pools_.find(request.owner);
     const Bytes missing = less(size, pool ? less(pool->reserved, pool->live) : 0);
     const Bytes whole = round_up(most, kPoolStep);
-    if (missing == 0) return {whole, 0};
+    // Memory that looks idle may have gone back to the device at a synchronisation.
+    if (missing == 0) return {whole, request.pool_read ? 0 : whole};
     const Bytes step = Bytes{1} << std::countr_zero(kPoolStep | (pool ? pool->sizes_seen : 0));
     // A pool may ignore idle memory that is too small, so rely on that only when nothing is left.
     return {whole, request.last_try ? round_up(missing, step) : whole};
@@ -218,6 +219,7 @@ void Ledger::resize(Pool& pool, PoolReading reading) {
   pool.reserved = *reading.reserved;
   pool.sizes_seen |= pool.reserved;
   pool.ticket = reading.ticket;
+  pool.live = reading.in_use.value_or(pool.live);
 }
 
 void Ledger::update_pool(uint64_t key, PoolReading reading) {

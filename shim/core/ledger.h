@@ -43,6 +43,7 @@ struct Request {
   Bytes at_most = 0;  // when the driver may take more than `size`
   bool for_handle = false;
   bool just_read = false;  // the overhead has just been measured
+  bool pool_read = false;  // and so has its pool
   bool last_try = false;   // idle memory has been trimmed
   uint64_t site = 0;
 };
@@ -51,6 +52,7 @@ struct Request {
 struct PoolReading {
   uint64_t ticket = 0;
   std::optional<Bytes> reserved;
+  std::optional<Bytes> in_use = {};  // for graph memory, whose blocks are not on the books
 };
 
 struct SiteTotal {

@@ -3,6 +3,7 @@
 #include "cuda/devices.h"
 #include "cuda/frameworks.h"
 #include "cuda/overhead.h"
+#include "cuda/pools.h"
 #include "cuda/report.h"
 
 namespace gpucap {
@@ -34,6 +35,10 @@ bool Remedies::apply(Request& request, Verdict verdict, Status status) {
   if (verdict == Verdict::read_first) {
     read_overhead(process_, device_);
     return request.just_read = true;
+  }
+  if (verdict != Verdict::granted && request.kind == Kind::pooled && !request.pool_read) {
+    process_.ledger.update_pool(request.owner, read_pool(process_, request.owner));
+    return request.pool_read = true;
   }
   if (verdict == Verdict::contended && ++contentions_ <= kMostContentions) {
     // Unevenly, or two members of a group would collide again and again.

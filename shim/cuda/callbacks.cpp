@@ -18,13 +18,18 @@ struct Registry {
   pid_t running_in = 0;  // a forked child has no helper thread to wait for
 };
 
-// Never destroyed, and never locked during a fork.
+// Never destroyed.
+Registry& the_registry() {
+  static auto* const registry = new Registry;
+  return *registry;
+}
+
+// Never locked during a fork.
 template <typename Use>
 auto with_registry(const Use& use) {
   const NoFork no_fork;
-  static Registry* const registry = new Registry;
-  const Locked locked(registry->lock);
-  return use(*registry);
+  const Locked locked(the_registry().lock);
+  return use(the_registry());
 }
 
 void run_one(Callback callback, int device, Bytes wanted) {

@@ -12,8 +12,9 @@
 namespace gpucap {
 namespace {
 
+constexpr Bytes kSmallHandle = 64 * kMiB, kLargestHandle = 768 * kMiB;
+
 Device* current_device(Process& process, const Creation& creation) {
-  if (!driver.bind()) return nullptr;
   const Place place = current_place(process);
   return find_device(process, place ? place.device : creation.device.value_or(-1));
 }
@@ -52,7 +53,9 @@ Status create_handle(Process& process, const Library& library, const char* api,
     incident.device = device = current_device(process, creation);
     if (incident.status == 0) break;
     incident.shortage = creation.shortage;
-    incident.status_may_mean_memory = library.may_mean_memory(incident.status);
+    incident.too_little = library.says_memory(incident.status)       ? kLargestHandle
+                          : library.may_mean_memory(incident.status) ? kSmallHandle
+                                                                     : 0;
     if (library.means_mismatch(incident.status)) {
       incident.status_means_mismatch = "cuDNN says that its parts are of different versions";
     }
@@ -80,7 +83,10 @@ Status create_handle(Process& process, const Library& library, const char* api,
     process.ledger.with(device->ordinal, [&](Account& account) {
       account.handle_overhead = std::min(account.handle_overhead + loaded, account.overhead());
     });
-    if (creation.clear_runtime_error && reclaimer) creation.clear_runtime_error();
+    if (creation.clear_runtime_error && reclaimer) {
+      const Scoped hooked(this_thread.bypass, false);
+      creation.clear_runtime_error();
+    }
     if (reclaimer && !reclaimer->releases.empty()) {
       reclaimer->log_recovery("handle_recovered", api, strf("created %s", library.creates));
     }

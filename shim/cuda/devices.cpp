@@ -80,7 +80,7 @@ Device* find_device(Process& process, int ordinal) {
   Device* known = process.devices[ordinal].load(std::memory_order_acquire);
   if (known) return known;
   size_t total = 0;
-  if (!driver.bind() || driver.cuDeviceTotalMem_v2(&total, ordinal) != CUDA_SUCCESS) return nullptr;
+  if (driver.cuDeviceTotalMem_v2(&total, ordinal) != CUDA_SUCCESS) return nullptr;
   CUuuid id = {};
   // Only the newer call tells MIG instances apart.
   if (driver.cuDeviceGetUuid_v2(&id, ordinal) != CUDA_SUCCESS) driver.cuDeviceGetUuid(&id, ordinal);

@@ -8,12 +8,11 @@ namespace gpucap {
 constinit thread_local ThreadState this_thread = {};
 constinit Driver driver;
 
-bool Driver::bind_now() {
+void Driver::bind_now() {
   // By name, since TensorFlow exports stubs of the same functions. The outer of two layers is
   // first.
   const void* anchor = find_in("libcuda.so", "cuInit");
   if (anchor) bind_beside(anchor);
-  return anchor != nullptr;
 }
 
 void Driver::bind_beside(const void* anchor) {

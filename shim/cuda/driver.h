@@ -18,7 +18,7 @@ class Entry<Result(Args...), kMissing> {
   explicit operator bool() const { return address_.load(std::memory_order_relaxed); }
   Status operator()(Args... args) const {
     void* address = address_.load(std::memory_order_relaxed);
-    const Scoped inside(this_thread.in_driver, true);
+    const Scoped inside(this_thread.bypass, true);
     return address ? reinterpret_cast<Status (*)(Args...)>(address)(args...) : kMissing;
   }
 
@@ -45,15 +45,19 @@ struct Driver {
   GPUCAP_DRIVER_CALLS(GPUCAP_ENTRY)
 #undef GPUCAP_ENTRY
 
-  // Finds the functions, unless they are known or the driver is not loaded. True if they are known.
-  bool bind() { return anchor_.load(std::memory_order_acquire) || bind_now(); }
+  // Finds the functions. To be called only once the host has reached the driver itself, since a
+  // module that another thread is still loading is listed too.
+  void bind() {
+    if (!bound()) bind_now();
+  }
+  [[nodiscard]] bool bound() const { return anchor_.load(std::memory_order_acquire); }
   // After a dlclose: true if it took the driver away.
   bool forget_if_unloaded();
 
   [[nodiscard]] std::string error_name(Status status) const;  // "CUDA_ERROR_NO_DEVICE (100)"
 
  private:
-  bool bind_now();
+  void bind_now();
   void bind_beside(const void* anchor);
 
   std::atomic<const void*> anchor_{nullptr};

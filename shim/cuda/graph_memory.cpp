@@ -7,7 +7,8 @@ namespace gpucap {
 namespace {
 
 Request request_for(int device, const GraphPlans::Demand& demand) {
-  return {device, Kind::pooled, demand.peak, graph_pool(device), demand.total};
+  const Bytes least = demand.peak - (demand.launched ? demand.live : 0);
+  return {device, Kind::pooled, least, graph_pool(device), demand.total};
 }
 
 // Holds room on every device of the plan from `next` on, and uploads once all of it is held.

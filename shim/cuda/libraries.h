@@ -7,11 +7,13 @@
 namespace gpucap {
 
 struct Library {
-  const char* creates;          // completes "could not create ..."
-  std::array<int, 8> short_of;  // returned when memory is short; the rest are 0
-  std::array<int, 2> mismatch;  // the library's word that its parts are of different versions
-  bool frequent = false;        // created in loops, so measured sparingly
+  const char* creates;           // completes "could not create ..."
+  std::array<int, 2> no_memory;  // its "allocation failed"
+  std::array<int, 8> short_of;   // all that it returns when memory is short; the rest are 0
+  std::array<int, 2> mismatch;   // the library's word that its parts are of different versions
+  bool frequent = false;         // created in loops, so measured sparingly
 
+  [[nodiscard]] constexpr bool says_memory(int status) const { return lists(no_memory, status); }
   [[nodiscard]] constexpr bool may_mean_memory(int status) const { return lists(short_of, status); }
   [[nodiscard]] constexpr bool means_mismatch(int status) const { return lists(mismatch, status); }
 
@@ -27,15 +29,16 @@ struct Library {
 // cuDNN 7 and 8: NOT_INITIALIZED, ALLOC_FAILED, INTERNAL_ERROR; VERSION_MISMATCH.
 // cuDNN 9: NOT_INITIALIZED, INTERNAL_ERROR, its HOST_ and DEVICE_ALLOCATION_FAILED;
 // SUBLIBRARY_VERSION_MISMATCH.
-inline constexpr Library kCudnn{"a cuDNN handle", {1, 2, 4, 1001, 4000, 4003, 4004}, {14, 1002}};
+inline constexpr Library kCudnn{
+    "a cuDNN handle", {2, 4004}, {1, 2, 4, 1001, 4000, 4003, 4004}, {14, 1002}};
 // NOT_INITIALIZED, ALLOC_FAILED, INTERNAL_ERROR.
-inline constexpr Library kCublas{"a cuBLAS handle", {1, 3, 14}, {}};
-inline constexpr Library kCublasLt{"a cuBLASLt handle", kCublas.short_of, {}};
-inline constexpr Library kCusolver{"a cuSOLVER handle", {1, 2, 7}, {}};
-inline constexpr Library kCusparse{"a cuSPARSE handle", {1, 2, 7}, {}};
+inline constexpr Library kCublas{"a cuBLAS handle", {3}, {1, 3, 14}, {}};
+inline constexpr Library kCublasLt{"a cuBLASLt handle", {3}, kCublas.short_of, {}};
+inline constexpr Library kCusolver{"a cuSOLVER handle", {2}, {1, 2, 7}, {}};
+inline constexpr Library kCusparse{"a cuSPARSE handle", {2}, {1, 2, 7}, {}};
 // ALLOC_FAILED, INTERNAL_ERROR.
-inline constexpr Library kCufft{"a cuFFT plan", {2, 5}, {}, true};
+inline constexpr Library kCufft{"a cuFFT plan", {2}, {2, 5}, {}, true};
 // ALLOCATION_FAILED, PREEXISTING_FAILURE, INITIALIZATION_FAILED, INTERNAL_ERROR.
-inline constexpr Library kCurand{"a cuRAND generator", {102, 202, 203, 999}, {}, true};
+inline constexpr Library kCurand{"a cuRAND generator", {102}, {102, 202, 203, 999}, {}, true};
 
 }  // namespace gpucap

@@ -37,7 +37,7 @@ std::optional<std::vector<NvmlProcess>> list_processes(const List& list, nvmlDev
 bool Nvml::start() {
   if (started_ || missing_) return started_;
   const KeepDlerror keep;
-  const Scoped inside(this_thread.in_driver, true);
+  const Scoped inside(this_thread.bypass, true);
   void* library = open_privately("libnvidia-ml.so.1");
   if (const void* anchor = library ? libc_dlsym(library, "nvmlInit_v2") : nullptr) {
 #define GPUCAP_BIND(name) name.bind(find_beside(anchor, #name));

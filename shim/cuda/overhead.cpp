@@ -93,12 +93,15 @@ bool take_reading(Process& process, Device& device) {
   // A pool that shrank meanwhile must spoil the reading, and not hide overhead.
   read_pools(process, device);
   process.ledger.with(device.ordinal, [&](Account& account) {
-    if (own) return account.apply_reading(mark, *own, kHuge, false);
-    if (!memory) return account.apply_reading(mark, kHuge, 0, true);
+    if (own) return account.apply_reading(mark, *own, false);
+    if (!memory) return account.apply_reading(mark, std::nullopt, true);
     const Bytes bound = std::max(contexts, kLargestGuess);
-    Bytes guess = std::max(less(memory->used(), device.foreign), mark.ceiling + contexts);
-    if (!device.nvml) guess = std::min(guess, mark.ceiling + bound);
-    account.apply_reading(mark, guess, bound, true);
+    Bytes guess = std::max(less(memory->used(), device.foreign + mark.ceiling), contexts);
+    // Memory that outlives its free explains more than the bound. Beyond that it is a neighbour's.
+    if (guess > std::max(bound, account.overhead()) + account.doubt) {
+      guess = device.nvml ? std::min(bound, account.overhead()) : bound;
+    }
+    account.apply_reading(mark, mark.ceiling + guess, true);
   });
   return own.has_value();
 }
@@ -172,8 +175,11 @@ void read_overhead(Process& process, Device& device) {
 bool read_overhead_sparingly(Process& process, Device& device) {
   const Millis now = steady_now();
   const Millis due = std::max(device.readings_due.load(), now);
-  if (due - now >= kReadingBurst * kReadingInterval) return false;
-  device.readings_due = due + kReadingInterval;
+  if (due - now < kReadingBurst * kReadingInterval) {
+    device.readings_due = due + kReadingInterval;
+  } else if (!process.ledger.with(device.ordinal, [](Account& account) { return account.doubt; })) {
+    return false;
+  }
   read_overhead(process, device);
   return true;
 }

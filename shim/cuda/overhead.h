@@ -19,7 +19,7 @@ void unmeasure_context(Process& process, Device& device, Bytes cost, bool was_la
 
 // Reads the pools too.
 void read_overhead(Process& process, Device& device);
-// Does nothing and returns false if there have been many readings of late.
+// Does nothing and returns false if there have been many readings of late, and nothing is in doubt.
 bool read_overhead_sparingly(Process& process, Device& device);
 
 // The other processes on the device, largest first.

@@ -4,6 +4,17 @@
 
 namespace gpucap {
 
+PoolReading read_graph_pool(PoolReading reading, int device) {
+  const auto get = [&](CUgraphMem_attribute attribute) {
+    cuuint64_t bytes = 0;
+    const Status status = driver.cuDeviceGetGraphMemAttribute(device, attribute, &bytes);
+    return status == CUDA_SUCCESS ? std::optional<Bytes>(bytes) : std::nullopt;
+  };
+  reading.reserved = get(CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT);
+  reading.in_use = get(CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT);
+  return reading;
+}
+
 void read_pools(Process& process, const Device& device) {
   const UsingPools using_pools(process);
   for (const uint64_t pool : process.ledger.pools(device.ordinal)) {

@@ -9,18 +9,18 @@ namespace gpucap {
 inline constexpr uint64_t kGraphPools = uint64_t{1} << 62;
 constexpr uint64_t graph_pool(int device) { return kGraphPools | device; }
 
+PoolReading read_graph_pool(PoolReading reading, int device);
+
 inline PoolReading read_pool(Process& process, uint64_t pool) {
   PoolReading reading{process.ledger.draw_ticket(), {}};
   // Relaxed always, since another thread may begin a capture at any moment.
   const RelaxedCapture relaxed;
+  if (pool & kGraphPools) return read_graph_pool(reading, static_cast<int>(pool ^ kGraphPools));
   cuuint64_t bytes = 0;
-  const Status status =
-      pool & kGraphPools
-          ? driver.cuDeviceGetGraphMemAttribute(static_cast<int>(pool ^ kGraphPools),
-                                                CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &bytes)
-          : driver.cuMemPoolGetAttribute(reinterpret_cast<CUmemoryPool>(pool),
-                                         CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes);
-  if (status == CUDA_SUCCESS) reading.reserved = bytes;
+  if (driver.cuMemPoolGetAttribute(reinterpret_cast<CUmemoryPool>(pool),
+                                   CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes) == CUDA_SUCCESS) {
+    reading.reserved = bytes;
+  }
   return reading;
 }
 

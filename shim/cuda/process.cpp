@@ -1,5 +1,7 @@
 #include "cuda/process.h"
 
+#include <sys/auxv.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "sys/guards.h"
@@ -45,12 +47,25 @@ uint64_t environment_fingerprint() {
 
 }  // namespace
 
+std::atomic<bool>& flag_wiped_on_fork() {
+  constexpr int kWipeOnFork = 18;  // MADV_WIPEONFORK, absent from glibc 2.17
+  void* page = mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (page == MAP_FAILED) throw NoHostMemory();
+  madvise(page, 1, kWipeOnFork);
+  return *new (page) std::atomic<bool>(false);
+}
+
 uint64_t new_context_epoch() { return ++context_epochs; }
 
 Process& start_process() {
   Process* process = the_process.load(std::memory_order_acquire);
+  if (process && process->pid != getpid()) {
+    in_forked_child();
+    process = nullptr;
+  }
   if (!process) {
     prime_unwinder();
+    remember_standard_error();
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, [] { pthread_atfork(nullptr, nullptr, in_forked_child); });
     auto fresh = std::make_unique<Process>();
@@ -58,7 +73,7 @@ Process& start_process() {
     fresh->context_epoch = new_context_epoch();
     if (the_process.compare_exchange_strong(process, fresh.get())) process = fresh.release();
   }
-  driver.bind();
+
   process->read_settings();
   return *process;
 }
@@ -75,6 +90,8 @@ void Process::read_settings() {
   const uint64_t fingerprint = environment_fingerprint();
   if (known && known->fingerprint == fingerprint) return;
   Configuration fresh{parse_settings(environ), {}, fingerprint};
+  // Through /etc/ld.so.preload, a setuid program must not write where its caller says.
+  if (getauxval(AT_SECURE)) fresh.settings.log = fresh.settings.state_dir = {};
   fresh.log_path = log_path(fresh.settings.log);
   {
     const Locked locked(lock);

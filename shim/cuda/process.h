@@ -55,6 +55,8 @@ struct Context {
   int attachments = 0;  // by cuCtxAttach
 };
 
+std::atomic<bool>& flag_wiped_on_fork();
+
 struct Process {
   [[nodiscard]] const Settings& settings() const {
     return configuration.load(std::memory_order_acquire)->settings;
@@ -71,7 +73,9 @@ struct Process {
   bool once(const std::string& key);
 
   std::atomic<const Configuration*> configuration{nullptr};
-  std::atomic<bool> fixed{false};
+  const pid_t pid = getpid();
+  // It reads false in any child, even one made without the fork handlers, by _Fork or clone.
+  std::atomic<bool>& fixed = flag_wiped_on_fork();
   std::atomic<int> captures{0};  // streams being captured
   std::atomic<uint64_t> context_epoch{0};
   std::array<std::atomic<Device*>, kMaxDevices> devices{};
@@ -83,7 +87,7 @@ struct Process {
   Flood flood;
   Nvml nvml;
   Log log;
-  HelperThread python_helper, callback_helper;
+  HelperThread python_helper, callback_helper, version_helper;
 
   bool forked_after_init = false;
   std::atomic<Status> init_status{-1};    // of the last cuInit

@@ -65,8 +65,8 @@ Facts gather(Process& process, const Incident& incident, std::vector<LoadedLibra
   facts.for_handle = incident.for_handle;
   facts.requested = incident.shortage ? incident.shortage->size : incident.requested;
   facts.shortage = incident.shortage;
-  facts.status_may_mean_memory = incident.status_may_mean_memory;
-  facts.driver_loaded = driver.bind();
+  facts.too_little = incident.too_little;
+  facts.driver_loaded = driver.bound();
   facts.forked = is_forked(process);
   facts.init_status = process.init_status;
   facts.driver_error = driver.error_name(facts.init_status);
@@ -93,7 +93,7 @@ Facts gather(Process& process, const Incident& incident, std::vector<LoadedLibra
   const Status error =
       !incident.for_handle && is_sticky(incident.status) ? incident.status : context_error(process);
   if (is_sticky(error)) facts.sticky_error = driver.error_name(error);
-  Versions versions = inspect_versions();
+  Versions versions = inspect_versions(process.version_helper);
   libraries = std::move(versions.libraries);
   facts.version_conflict = versions.conflict;
   facts.mixed_libraries = versions.mixed;

@@ -16,8 +16,8 @@ struct Incident {
   Bytes requested = 0;
   std::optional<Shortage> shortage = {};
   bool for_handle = false;
-  bool piece = false;  // see Failure::piece
-  bool status_may_mean_memory = false;
+  bool piece = false;                           // see Failure::piece
+  Bytes too_little = 0;                         // see Facts::too_little
   const char* status_means_mismatch = nullptr;  // the library's own word that versions conflict
   const Reclaimer* reclaimer = nullptr;
 };

@@ -18,7 +18,9 @@ struct Creation {
 
 // Small and trivially destructible, since it is carved from every thread's stack.
 struct ThreadState {
-  bool in_driver;  // hooks reached from inside the driver, or by gpucap's own calls, pass through
+  // Hooks pass through while the thread is inside the driver or gpucap: the driver may have two
+  // layers, and a signal handler that calls exit may have interrupted a holder of gpucap's locks.
+  bool bypass;
   bool after_failure;
   bool failure_seen;  // by a driver hook, beneath the current runtime call
   int device;         // of `context`, as of `context_epoch`

@@ -1,5 +1,8 @@
 #include "cuda/versions.h"
 
+#include <dlfcn.h>
+
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 
@@ -12,10 +15,6 @@ namespace {
 
 struct Found {
   std::string path, soname;
-  size_t (*cudnn_version)();
-  size_t (*cudnn_cuda_version)();
-  Status (*cublas_property)(int, int*);
-
   std::string version = {};
   std::string directory = {};
   int cuda_major = 0;  // the release of CUDA that it was built for
@@ -44,17 +43,44 @@ void examine(Found& library, int driver_version) {
     library.cuda_major =
         static_cast<int>(strtol(suffix_version(library.soname).c_str(), nullptr, 10));
   }
+}
+
+// A listed module may be half loaded, or about to go. Opening it waits for that, and pins it.
+void ask(Found& library) {
+  void* handle = dlopen(library.path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  if (!handle) return;
+  const auto own = [&](const char* name) { return find_in_file(library.path, name); };
+  const auto cublas_property = reinterpret_cast<Status (*)(int, int*)>(own("cublasGetProperty"));
+  const auto cudnn_version = reinterpret_cast<size_t (*)()>(own("cudnnGetVersion"));
+  const auto cudnn_cuda_version = reinterpret_cast<size_t (*)()>(own("cudnnGetCudartVersion"));
   int part[3] = {};
-  if (library.cublas_property && !library.cublas_property(0, &part[0]) &&
-      !library.cublas_property(1, &part[1]) && !library.cublas_property(2, &part[2])) {
+  if (cublas_property && !cublas_property(0, &part[0]) && !cublas_property(1, &part[1]) &&
+      !cublas_property(2, &part[2])) {
     library.version = strf("%d.%d.%d", part[0], part[1], part[2]);
   }
-  if (const size_t number = library.cudnn_version ? library.cudnn_version() : 0) {
+  if (const size_t number = cudnn_version ? cudnn_version() : 0) {
     const size_t unit = number >= 90000 ? 10000 : 1000;
     library.version = strf("%zu.%zu.%zu", number / unit, number % unit / 100, number % 100);
   }
-  if (library.cudnn_cuda_version)
-    library.cuda_major = static_cast<int>(library.cudnn_cuda_version() / 1000);
+  if (cudnn_cuda_version) library.cuda_major = static_cast<int>(cudnn_cuda_version() / 1000);
+  dlclose(handle);
+}
+
+// On a helper, since the dlopen in the way may be waiting for this thread. File names do otherwise.
+void ask_all(HelperThread& helper, std::vector<Found>& libraries) {
+  constexpr Millis kPatience = 1000;
+  const auto asked = std::make_shared<std::vector<Found>>(libraries);
+  const auto answers = [](const Found& library) {
+    return library.is("libcudnn") || library.is("libcublas.so");
+  };
+  if (std::none_of(libraries.begin(), libraries.end(), answers)) return;
+  const auto work = [=](HelperThread::Job& job) {
+    if (!job.begin()) return;
+    for (Found& library : *asked) {
+      if (answers(library)) ask(library);
+    }
+  };
+  if (helper.run(work, kPatience, kPatience) == HelperThread::Outcome::done) libraries = *asked;
 }
 
 // Two parts of one major version of cuDNN that cannot be from one release.
@@ -69,24 +95,22 @@ bool are_mixed(const Found& a, const Found& b) {
 
 }  // namespace
 
-Versions inspect_versions() {
+Versions inspect_versions(HelperThread& helper) {
   std::vector<Found> found;
   for_each_module([&](const Module& module) {
     const std::string_view soname = module.soname();
     for (const char* stem : {"libcuda.so", "libcudart", "libcublas", "libcudnn", "libcusolver",
                              "libcusparse.", "libcufft", "libcurand"}) {
       if (!soname.starts_with(stem)) continue;
-      found.push_back({module.path(), std::string(soname),
-                       reinterpret_cast<size_t (*)()>(module.find("cudnnGetVersion")),
-                       reinterpret_cast<size_t (*)()>(module.find("cudnnGetCudartVersion")),
-                       reinterpret_cast<Status (*)(int, int*)>(module.find("cublasGetProperty"))});
+      found.push_back({module.path(), std::string(soname)});
     }
     return false;
   });
   int driver_version = 0;
   driver.cuDriverGetVersion(&driver_version);
-  const Scoped inside(this_thread.in_driver, true);
+
   for (Found& library : found) examine(library, driver_version);
+  ask_all(helper, found);
 
   Versions versions;
   for (const Found& library : found) {

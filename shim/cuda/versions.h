@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/event.h"
+#include "sys/helper_thread.h"
 
 namespace gpucap {
 
@@ -14,6 +15,6 @@ struct Versions {
   bool mixed = false;    // the conflict is among cuDNN's parts
 };
 
-Versions inspect_versions();
+Versions inspect_versions(HelperThread& helper);
 
 }  // namespace gpucap

@@ -13,7 +13,7 @@ int guarded(const Work& work) {
   const KeepErrno keep;
   try {
     return work();
-  } catch (const std::bad_alloc&) {
+  } catch (const NoHostMemory&) {
     return GPUCAP_INACTIVE;
   }
 }
@@ -48,7 +48,11 @@ int gpucap_add_release_callback_v1(gpucap_release_fn release, void* data) {
 }
 
 int gpucap_remove_release_callback_v1(gpucap_release_fn release, void* data) {
-  return guarded([&] { return remove_callback({release, data}) ? GPUCAP_OK : GPUCAP_INVALID; });
+  return guarded([&] {
+    const bool removed = remove_callback({release, data});
+    if (current_process().settings().disable) return GPUCAP_INACTIVE;
+    return removed ? GPUCAP_OK : GPUCAP_INVALID;
+  });
 }
 }
 #pragma GCC visibility pop

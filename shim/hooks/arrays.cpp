@@ -21,16 +21,18 @@ Bytes estimate(const Shape& shape, unsigned levels) {
     channel = 2;
   }
   const bool layered = shape.Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP);
+  constexpr Bytes kRowAlignment = 512;
+  const Bytes element = channel * std::clamp(shape.NumChannels, 1U, 4U);
   double total = 0;
   for (unsigned level = 0; level < std::clamp(levels, 1U, 32U); ++level) {
     const auto side = [](size_t length, unsigned shift) {
       return static_cast<double>(std::max<size_t>(length >> shift, 1));
     };
-    total += side(shape.Width, level) * side(shape.Height, level) *
-             side(shape.Depth, layered ? 0 : level);
+    const Bytes width = std::clamp<Bytes>(shape.Width >> level, 1, kGiB);
+    total += static_cast<double>(round_up(width * element, kRowAlignment)) *
+             side(shape.Height, level) * side(shape.Depth, layered ? 0 : level);
   }
-  return static_cast<Bytes>(std::min(
-      total * static_cast<double>(channel * std::max(shape.NumChannels, 1U)), double{kHuge}));
+  return static_cast<Bytes>(std::min(total, double{kHuge}));
 }
 
 // `levels` is 0 for a plain array.

@@ -152,7 +152,7 @@ Status instantiate_with_params(Real<CUgraphExec*, CUgraph, CUDA_GRAPH_INSTANTIAT
   return status;
 }
 
-Status graph_launch(Real<CUgraphExec, CUstream> real, CUgraphExec graph, CUstream stream) {
+Status graph_upload(Real<CUgraphExec, CUstream> real, CUgraphExec graph, CUstream stream) {
   Process& process = real.process();
   if (!process.graphs.any()) return real(graph, stream);
   if (upload_graph(process, real.name(), graph, real.resolve(stream)) == CUDA_ERROR_OUT_OF_MEMORY) {
@@ -160,6 +160,13 @@ Status graph_launch(Real<CUgraphExec, CUstream> real, CUgraphExec graph, CUstrea
   }
   const Status status = real(graph, stream);
   read_graph_memory(process, graph);
+  return status;
+}
+
+Status graph_launch(Real<CUgraphExec, CUstream> real, CUgraphExec graph, CUstream stream) {
+  const Status status = graph_upload(real, graph, stream);
+  if (status == CUDA_SUCCESS && real.process().graphs.any())
+    real.process().graphs.mark_launched(graph);
   return status;
 }
 

@@ -77,6 +77,7 @@ GPUCAP_HANDLER(add_node, cuGraphAddNode_v2);
 GPUCAP_HANDLER(instantiate, cuGraphInstantiate_v2);
 GPUCAP_HANDLER(instantiate_with_flags, cuGraphInstantiateWithFlags);
 GPUCAP_HANDLER(instantiate_with_params, cuGraphInstantiateWithParams);
+GPUCAP_HANDLER(graph_upload, cuGraphUpload);
 GPUCAP_HANDLER(graph_launch, cuGraphLaunch);
 GPUCAP_HANDLER(graph_destroy, cuGraphDestroy);
 GPUCAP_HANDLER(graph_exec_destroy, cuGraphExecDestroy);

@@ -39,11 +39,11 @@ void apply_growth() {
 
 [[gnu::destructor]] void at_exit() {
   Process* process = the_process;
-  if (!process) return;
+  if (!process || process->pid != getpid() || this_thread.bypass) return;
   const KeepErrno keep;
   try {
     report_at_exit(*process);
-  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the host is leaving anyway
+  } catch (const NoHostMemory&) {  // NOLINT(bugprone-empty-catch): the host is leaving anyway
   }
 }
 

@@ -71,19 +71,32 @@ Route route_name(void* handle, const char* name, const void* caller) {
     if (hook != variants.end()) return route(*hook, handle, caller);
     if (variants.front().since && find_in("libcuda.so", name))
       warn_unhooked(name, "it is newer than this gpucap");
-  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the loader answers instead
+  } catch (const NoHostMemory&) {  // NOLINT(bugprone-empty-catch): the loader answers instead
   }
   return {nullptr, next_dlsym()};
 }
 
-// Entry points for functions that are gone are free for others.
-void forget_unloaded() {
+// The real functions that lie in loaded modules. Others are in another namespace, or generated.
+std::vector<std::atomic<void*>*> loaded_providers() {
+  std::vector<std::atomic<void*>*> taken, loaded;
   for (const Hook& hook : hooks()) {
     for (std::atomic<void*>& provider : providers_of(hook)) {
-      void* function = provider;
-      if (function && module_path(function).empty())
-        provider.compare_exchange_strong(function, nullptr);
+      if (provider) taken.push_back(&provider);
     }
+  }
+  for_each_module([&](const Module& module) {
+    std::copy_if(taken.begin(), taken.end(), std::back_inserter(loaded),
+                 [&](const std::atomic<void*>* provider) { return module.contains(*provider); });
+    return loaded.size() == taken.size();
+  });
+  return loaded;
+}
+
+// Entry points for functions that are gone are free for others.
+void forget_unloaded(const std::vector<std::atomic<void*>*>& loaded_before) {
+  const auto loaded = loaded_providers();
+  for (std::atomic<void*>* provider : loaded_before) {
+    if (std::find(loaded.begin(), loaded.end(), provider) == loaded.end()) *provider = nullptr;
   }
   recheck_python();
   if (driver.forget_if_unloaded()) abandon_process();
@@ -104,16 +117,19 @@ constinit Dlsym gpucap_next_dlsym = nullptr;
 }
 
 [[gnu::visibility("default")]] int dlclose(void* handle) noexcept {
-  const bool uses_cuda = the_process || driver.cuCtxGetCurrent;
-  const uint64_t before = uses_cuda ? module_changes() : 0;
+  const auto if_cuda = [](const auto& work) {
+    const KeepErrno keep;
+    try {
+      if (the_process || driver.bound()) work();
+    } catch (const NoHostMemory&) {  // NOLINT(bugprone-empty-catch): an entry point stays taken
+    }
+  };
+  std::vector<std::atomic<void*>*> loaded_before;
+  if_cuda([&] { loaded_before = loaded_providers(); });
   ++unload_epoch;
   const int result = next_dlclose(handle);
   ++unload_epoch;
-  const KeepErrno keep;
-  try {
-    if (uses_cuda && module_changes() != before) forget_unloaded();
-  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next dlclose catches up
-  }
+  if_cuda([&] { forget_unloaded(loaded_before); });
   return result;
 }
 }

@@ -18,7 +18,6 @@ struct Identity {
 };
 
 Identity identify(const void* nvml, nvmlDevice_t device) {
-  const Scoped inside(this_thread.in_driver, true);
   Identity identity;
   char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE] = {};
   unsigned index = 0;

@@ -19,7 +19,7 @@ struct Call {
   const char* name;
   void* function;
   Layer layer;
-  bool per_thread_stream;
+  bool is_driver, per_thread_stream;
   Process* process = nullptr;
   int* error_number = &errno;
   int hosts_errno = *error_number;  // as the real function left it
@@ -32,7 +32,7 @@ class Real {
   explicit Real(Call& call) : call_(call) {}
 
   Status operator()(Args... args) const {
-    const Scoped inside(this_thread.in_driver, call_.layer != Layer::library);
+    const Scoped inside(this_thread.bypass, call_.layer != Layer::library);
     *call_.error_number = call_.hosts_errno;
     const Status status = reinterpret_cast<Status (*)(Args...)>(call_.function)(args...);
     call_.hosts_errno = *call_.error_number;

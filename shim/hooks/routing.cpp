@@ -45,7 +45,7 @@ void* LinkedRoutes::learn(const char* name, const char* version, const void* cal
   void* function = nullptr;
   try {
     function = resolve(name, version, caller);
-  } catch (const std::bad_alloc&) {
+  } catch (const NoHostMemory&) {
     return libc_dlsym(RTLD_NEXT, name);
   }
   if (!function) return nullptr;
@@ -73,6 +73,7 @@ void* substitute(const Hook& hook, void* function, const void* caller) {
     warn_unhooked(hook.name, "too many copies of it are loaded");
     return function;
   }
+  if (hook.since) driver.bind();
   Process& process = current_process();
   if (process.logs(LogLevel::debug) && !process.settings().disable) {
     const std::string module = module_path(caller);

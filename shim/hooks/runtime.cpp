@@ -15,6 +15,8 @@ namespace {
 void watch_last_error(Creation& creation, const void* runtime) {
   using Function = Status (*)();
   const auto peek = reinterpret_cast<Function>(find_beside(runtime, "cudaPeekAtLastError"));
+  // This may be what starts the runtime, whose lookups must be hooked.
+  const Scoped hooked(this_thread.bypass, false);
   if (peek && peek() == cudaSuccess) {
     creation.clear_runtime_error =
         reinterpret_cast<Function>(find_beside(runtime, "cudaGetLastError"));

@@ -6,6 +6,7 @@
 
 #include "hooks/handlers.h"
 #include "hooks/routing.h"
+#include "sys/host_memory.h"
 
 namespace gpucap {
 namespace {
@@ -31,16 +32,18 @@ struct Dispatch<kHandler> {
   // The host may throw or cancel through here. Only gpucap's own lack of host memory stops here.
   [[gnu::noinline]] static Status run(Args... args, Call& call) {
     const Real<Args...> real(call);
-    if (this_thread.in_driver) return reinterpret_cast<Status (*)(Args...)>(call.function)(args...);
+    if (this_thread.bypass) return reinterpret_cast<Status (*)(Args...)>(call.function)(args...);
+    const Scoped inside(this_thread.bypass, true);
     Status status = 0;
     try {
+      if (call.is_driver) driver.bind();
       Process& process = *(call.process = &current_process());
       if (!process.settings().disable || call.layer == Layer::lookup) [[likely]] {
         status = kHandler(real, args...);
       } else if ((status = real(args...)) == 0 && call.layer == Layer::context) {
         process.fix_settings();
       }
-    } catch (const std::bad_alloc&) {
+    } catch (const NoHostMemory&) {
       status = call.status ? *call.status : real(args...);
     }
     *call.error_number = call.hosts_errno;
@@ -84,7 +87,7 @@ Status Dispatch<kHandler>::forward(Args... args, void* function) {
   // Only a weak reference, or one that could not have been bound at all, leads nowhere.
   if (!function) return kHook.since ? CUDA_ERROR_NOT_FOUND : 1;
   constexpr bool kPerThread = kHook.per_thread_stream();
-  Call call{kHook.name, function, kHook.layer, kPerThread};
+  Call call{kHook.name, function, kHook.layer, kHook.since != 0, kPerThread};
   return run(args..., call);
 }
 

@@ -5,6 +5,8 @@
 
 #include <cerrno>
 
+#include "sys/host_memory.h"
+
 namespace gpucap {
 
 class KeepErrno {

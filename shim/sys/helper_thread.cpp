@@ -36,7 +36,7 @@ void* HelperThread::main(void* argument) {
   });
   try {
     job.work_(job);
-  } catch (const std::bad_alloc&) {
+  } catch (const NoHostMemory&) {
     // Nothing was released, which the caller sees for itself.
   }
   return nullptr;

@@ -133,7 +133,10 @@ std::optional<int64_t> rank() {
 
 }  // namespace
 
-void remember_standard_error() { standard_error_at_load = identify(STDERR_FILENO); }
+void remember_standard_error() {
+  static constinit std::atomic<bool> known{false};
+  if (!known.exchange(true)) standard_error_at_load = identify(STDERR_FILENO);
+}
 
 std::string log_path(const std::string& pattern) {
   // Opening these would give a second offset into a redirected file, and overwrite the host's text.

@@ -9,7 +9,8 @@
 
 namespace gpucap {
 
-// To be called at load: notes what standard error is, before the host can close it.
+// Notes what standard error is, before the host can close it. The first call counts: the one at
+// load, or one from a hook that another library's constructor has reached.
 void remember_standard_error();
 
 // `pattern` with %p, %h and a leading ~ filled in, and made absolute.

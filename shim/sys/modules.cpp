@@ -211,6 +211,10 @@ void* find_beside(const void* sibling, const char* name) {
   return find_where(name, [&](const Module& module) { return module.contains(sibling); });
 }
 
+void* find_in_file(std::string_view path, const char* name) {
+  return find_where(name, [&](const Module& module) { return module.loaded_name() == path; });
+}
+
 void* find_in(std::string_view soname, const char* name) {
   return find_where(name,
                     [&](const Module& module) { return module.soname().starts_with(soname); });

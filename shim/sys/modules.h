@@ -52,9 +52,10 @@ bool is_own_address(const void* address);
 std::string module_path(const void* address);
 
 // The first definition of `name` outside gpucap; in the module of `sibling`; in the module whose
-// soname starts with `soname`.
+// soname starts with `soname`; in the module loaded from `path`.
 void* find_anywhere(const char* name);
 void* find_beside(const void* sibling, const char* name);
 void* find_in(std::string_view soname, const char* name);
+void* find_in_file(std::string_view path, const char* name);
 
 }  // namespace gpucap

@@ -24,7 +24,8 @@ namespace {
 class Libunwind {
  public:
   void load() {
-    if (tried_.exchange(true)) return;
+    // libunwind frees its per-thread cache after ThreadSanitizer has torn the thread down.
+    if (tried_.exchange(true) || find_anywhere("__tsan_init")) return;
     const KeepDlerror keep;
     if (void* library = open_privately("libunwind.so.8")) {
       backtrace_ = reinterpret_cast<Backtrace>(libc_dlsym(library, "unw_backtrace"));

@@ -70,11 +70,19 @@ void detect_python() {
 
   bind(api->code_type, "PyCode_Type");
   if (!complete) return;
+  api->object_padding = find_beside(anchor, "_Py_DecRefShared") ? 16 : 0;
+  // Another thread may still be loading the library. Its types are ready only once it has started.
+  constexpr int kTypeFlags = 168, kReady = 1 << 12;
+  const char* flags = static_cast<const char*>(api->code_type) + kTypeFlags + api->object_padding;
+  if (!(*reinterpret_cast<const unsigned long*>(flags) & kReady)) {
+    looked_at = 0;
+    return;
+  }
   api->layout = layout_for(version());
   // Before 3.13, a build that traces references has other object headers.
   if (api->layout && api->layout->minor < 13 && find_beside(anchor, "_Py_ForgetReference"))
     api->layout = nullptr;
-  api->object_padding = find_beside(anchor, "_Py_DecRefShared") ? 16 : 0;
+
   const PythonApi* none = nullptr;
   if (found.compare_exchange_strong(none, api.get())) std::ignore = api.release();
 }

@@ -32,7 +32,7 @@ class LedgerTest : public testing::Test {
   }
   Bytes used() { return ledger.usage(0).used; }
   void read(const Account::Mark& mark, Bytes bytes) {
-    ledger.with(0, [&](Account& account) { account.apply_reading(mark, bytes, kHuge, false); });
+    ledger.with(0, [&](Account& account) { account.apply_reading(mark, bytes, false); });
   }
   Account::Mark mark() {
     return ledger.with(0, [](Account& account) { return account.mark(); });
