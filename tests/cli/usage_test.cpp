@@ -23,6 +23,10 @@ TEST(Usage, EveryCommandHasHelpWithExamples) {
   }
 }
 
+TEST(Usage, ALongExampleStaysOnOneLine) {
+  EXPECT_TRUE(has(command(bare_machine(), {"run", "-h"}).out, "%p.jsonl -- torchrun train.py\n"));
+}
+
 TEST(Usage, AMistakeGetsStatusTwoAndAPointer) {
   const Machine machine = bare_machine();
   EXPECT_TRUE(refused(command(machine, {}), 2, "Examples:"));

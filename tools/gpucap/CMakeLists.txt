@@ -12,10 +12,9 @@ add_executable(gpucap_cli
   live/snapshot_export.cpp live/snapshot_table.cpp
   report/chart.cpp report/digest.cpp report/event_json.cpp report/log_reader.cpp report/page.cpp
   report/render_text.cpp report/report.cpp report/source_lines.cpp
-  usage/completion.cpp usage/dispatch.cpp usage/manual.cpp)
+  usage/completion.cpp usage/dispatch.cpp usage/help.cpp usage/manual.cpp)
 target_include_directories(gpucap_cli PRIVATE . "${CMAKE_CURRENT_BINARY_DIR}")
-target_compile_definitions(gpucap_cli PRIVATE GPUCAP_VERSION="${PROJECT_VERSION}"
-                           GPUCAP_MULTIARCH="${CMAKE_LIBRARY_ARCHITECTURE}")
+target_compile_definitions(gpucap_cli PRIVATE GPUCAP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gpucap_cli PRIVATE gpucap_state command_libraries nvidia_headers)
 set_target_properties(gpucap_cli PROPERTIES OUTPUT_NAME gpucap
                       RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")

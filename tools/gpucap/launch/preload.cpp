@@ -1,6 +1,7 @@
 #include "launch/preload.h"
 
 #include <fmt/format.h>
+#include <sys/utsname.h>
 
 #include <filesystem>
 #include <vector>
@@ -20,7 +21,10 @@ bool loader_can_read(const fs::path& path) {
 
 fs::path find_library() {
   const fs::path prefix = fs::read_symlink("/proc/self/exe").parent_path().parent_path();
-  for (const char* folder : {"lib", "lib64", "lib/" GPUCAP_MULTIARCH, "bin"}) {
+  utsname system{};
+  uname(&system);
+  const std::string multiarch = fmt::format("lib/{}-linux-gnu", system.machine);
+  for (const char* folder : {"lib", "lib64", multiarch.c_str()}) {
     fs::path path = prefix / folder / kLibraryName;
     std::error_code ignored;
     if (fs::is_regular_file(path, ignored)) return path;

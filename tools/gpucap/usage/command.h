@@ -75,6 +75,10 @@ inline constexpr const char* kPurpose = "hold a process to its share of GPU memo
 
 const std::vector<Command>& commands();
 
+std::string synopsis(const Command& command);  // "gpucap report [OPTIONS] LOG..."
+std::string overview_help();
+std::string command_help(const Command& command);
+
 // Runs the command that the arguments name, or prints help. Returns the exit status.
 int dispatch(std::vector<std::string> words);
 

@@ -4,14 +4,10 @@
 #include <CLI/Formatter.hpp>
 #include <algorithm>
 
-#include "common/text.h"
 #include "usage/command.h"
 
 namespace gpucap::cli {
 namespace {
-
-constexpr std::size_t kHelpWidth = 80;
-constexpr std::size_t kOptionColumn = 28;
 
 const Command* find_command(const std::string& name) {
   for (const Command& command : commands()) {
@@ -53,99 +49,64 @@ void refuse_missing_values(const Command& command, const std::vector<std::string
   }
 }
 
-std::string examples_text(const std::vector<Example>& examples) {
-  std::string text = "Examples:";
-  for (const Example& example : examples) {
-    text += "\n  # " + example.purpose + "\n  " + example.command;
-  }
-  return text;
-}
-
-std::string option_help(const std::string& help, const Value& value) {
-  const std::string choices = value.choices.empty() ? "" : ". One of: " + join(value.choices, ", ");
-  return wrap(help + choices, kHelpWidth - kOptionColumn);
-}
-
 void declare(CLI::App& app, const Command& command) {
-  CLI::App* sub = app.add_subcommand(command.name, command.summary);
-  sub->footer(wrap(command.description, kHelpWidth) + "\n\n" + examples_text(command.examples));
-  sub->group("Commands");
   for (const Option& option : command.options) {
-    const std::string help = option_help(option.help, option.value);
-    CLI::Option* added = option.value.name.empty()
-                             ? sub->add_flag("--" + option.name)->disable_flag_override()
-                             : sub->add_option("--" + option.name)->option_text(option.value.name);
-    added->description(help)->take_all();
+    if (option.value.name.empty()) {
+      app.add_flag("--" + option.name)->disable_flag_override()->take_all();
+    } else {
+      app.add_option("--" + option.name)->take_all();
+    }
   }
   const Operand& operand = command.operand;
-  if (operand.value.name.empty()) return;
-  CLI::Option* added = sub->add_option(operand.value.name)->option_text(" ");
-  added->description(option_help(operand.help, operand.value));
-  if (operand.count == Operand::Count::many || operand.count == Operand::Count::rest) {
-    added->expected(1, -1)->allow_extra_args();
-  }
-  added->required(operand.count == Operand::Count::one || operand.count == Operand::Count::many);
+  if (operand.value.name.empty() || operand.count == Operand::Count::rest) return;
+  CLI::Option* added = app.add_option(operand.value.name);
+  if (operand.count == Operand::Count::many) added->expected(1, -1)->allow_extra_args();
+  added->required(operand.count != Operand::Count::optional);
 }
 
-Arguments collect(const CLI::App& sub, const Command& command) {
+// `words` begins with the command's name.
+int parse_and_run(const Command& command, std::vector<std::string> words) {
   Arguments arguments;
-  for (const Option& option : command.options) {
-    const CLI::Option* given = sub.get_option("--" + option.name);
-    if (given->count() > 0) arguments.options[option.name] = given->results();
+  if (command.operand.count == Operand::Count::rest) arguments.operands = take_rest(command, words);
+  refuse_missing_values(command, words);
+  CLI::App app;
+  declare(app, command);
+  try {
+    app.parse(std::vector<std::string>(words.rbegin(), words.rend() - 1));
+  } catch (const CLI::CallForHelp&) {
+    std::fputs(command_help(command).c_str(), stdout);
+    return 0;
+  } catch (const CLI::ParseError& error) {
+    throw Failure(kBadUsage, error.what() + ("; see gpucap " + command.name + " --help"));
   }
-  if (!command.operand.value.name.empty()) {
-    arguments.operands = sub.get_option(command.operand.value.name)->results();
+  for (const CLI::Option* given : app.get_options()) {
+    if (given->count() == 0) continue;
+    (given->get_positional() ? arguments.operands
+                             : arguments.options[given->get_lnames().front()]) = given->results();
   }
-  return arguments;
+  return command.run(arguments);
 }
 
 }  // namespace
 
 int dispatch(std::vector<std::string> words) {
-  CLI::App app(std::string("gpucap: ") + kPurpose, "gpucap");
-  app.set_version_flag("-V,--version", "gpucap " GPUCAP_VERSION, "Print the version and exit");
-  app.get_formatter()->column_width(kOptionColumn);
-  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
-  app.get_formatter()->label("Positionals", "Arguments");
-  app.require_subcommand(1);
-  std::vector<Example> examples;
-  for (const Command& command : commands()) {
-    declare(app, command);
-    examples.push_back(command.examples.front());
-  }
-  app.footer(examples_text(examples) + "\n\nFor one command's options: gpucap COMMAND --help");
-
   if (words.empty()) {
-    std::cerr << app.help();
+    std::fputs(overview_help().c_str(), stderr);
     return kBadUsage;
   }
-  if (words[0] == "help") {
-    words.erase(words.begin());
-    words.emplace_back("--help");
+  if (words[0] == "help" && words.size() > 1) words = {words[1], "--help"};
+  const std::string first = words[0];
+  if (const Command* command = find_command(first)) return parse_and_run(*command, words);
+  if (first == "--version" || first == "-V") {
+    std::puts("gpucap " GPUCAP_VERSION);
+  } else if (first == "--help" || first == "-h" || first == "help") {
+    std::fputs(overview_help().c_str(), stdout);
+  } else {
+    const std::string problem =
+        first.starts_with('-') ? "a command comes first" : "'" + first + "' is not a command";
+    throw Failure(kBadUsage, problem + "; see gpucap --help");
   }
-  const Command* command = find_command(words[0]);
-  if (command == nullptr && !words[0].starts_with('-')) {
-    throw Failure(kBadUsage, "'" + words[0] + "' is not a command; see gpucap --help");
-  }
-  std::vector<std::string> rest;
-  if (command != nullptr) {
-    if (command->operand.count == Operand::Count::rest) rest = take_rest(*command, words);
-    refuse_missing_values(*command, words);
-  }
-
-  try {
-    std::reverse(words.begin(), words.end());
-    app.parse(words);
-  } catch (const CLI::Success& request) {
-    return app.exit(request);
-  } catch (const CLI::ParseError& error) {
-    if (command == nullptr) throw Failure(kBadUsage, "a command comes first; see gpucap --help");
-    throw Failure(kBadUsage, error.what() + ("; see gpucap " + command->name + " --help"));
-  }
-  if (command == nullptr) throw Failure(kBadUsage, "a command comes first; see gpucap --help");
-  Arguments arguments = collect(*app.get_subcommand(command->name), *command);
-  arguments.operands.insert(arguments.operands.end(), rest.begin(), rest.end());
-  return command->run(arguments);
+  return 0;
 }
 
 }  // namespace gpucap::cli

@@ -28,23 +28,6 @@ std::string entry(const std::string& term, const Value& value, const std::string
                      value.choices.empty() ? "" : " One of: " + join(value.choices, ", ") + ".");
 }
 
-std::string synopsis(const Command& command) {
-  std::string text = fmt::format("\\fBgpucap {}\\fR", command.name);
-  if (!command.options.empty()) text += " [\\fIOPTIONS\\fR]";
-  if (command.operand.value.name.empty()) return text;
-  const std::string name = "\\fI" + command.operand.value.name + "\\fR";
-  switch (command.operand.count) {
-    case Operand::Count::optional:
-      return text + " [" + name + "]";
-    case Operand::Count::many:
-      return text + " " + name + "...";
-    case Operand::Count::rest:
-      return text + " [\\-\\-] " + name + "...";
-    default:
-      return text + " " + name;
-  }
-}
-
 std::string section(const Command& command) {
   std::string text = fmt::format(".SS gpucap {}\n{}. {}\n", command.name, roff(command.summary),
                                  roff(command.description));
@@ -67,7 +50,7 @@ int print_manual(const Arguments& /*unused*/) {
   std::vector<std::string> synopses;
   std::string sections;
   for (const Command& command : commands()) {
-    synopses.push_back(synopsis(command));
+    synopses.push_back(roff(synopsis(command)));
     sections += section(command);
   }
   fmt::print(R"(.TH GPUCAP 1 "" "gpucap {}" "User Commands"
