@@ -26,10 +26,9 @@ struct Folder {
 void damage(const std::string& path, std::istream&& input) {
   const Descriptor file(open(path.c_str(), O_WRONLY));
   for (uint64_t slot = 0, word = 0, value = 0; input >> std::hex >> slot >> word >> value;) {
-    const uint64_t offset =
-        slot < 4 ? offsetof(state::Layout, slots) + slot * sizeof(state::Slot) +
-                       word * 8 % sizeof(state::Slot)
-                 : word * 8 % offsetof(state::Layout, slots);
+    const uint64_t offset = slot < 4 ? offsetof(state::Layout, slots) + slot * sizeof(state::Slot) +
+                                           word * 8 % sizeof(state::Slot)
+                                     : word * 8 % offsetof(state::Layout, slots);
     REQUIRE(pwrite(file.get(), &value, sizeof value, offset) == sizeof value);
   }
 }

@@ -54,11 +54,12 @@ add_executable(harmless_test descriptors_test.cpp faults_test.cpp neighbours_tes
 target_link_libraries(harmless_test PRIVATE gpusim_cuda gpusim_cublas13)
 # The CUDA 10 driver lacks functions that the program imports for its other tests.
 target_link_options(harmless_test PRIVATE LINKER:-z,lazy)
+string(COMPARE NOTEQUAL "${GPUCAP_SANITIZE}" "" sanitized)
 foreach(suite harmless_loader_test harmless_test)
   target_link_libraries(${suite} PRIVATE test_support nvidia_headers)
   target_include_directories(${suite} PRIVATE "${PROJECT_SOURCE_DIR}/shim/include")
   target_compile_definitions(${suite} PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}"
-                             SANITIZED=$<BOOL:${GPUCAP_SANITIZE}>)
+                             SANITIZED=${sanitized})
   set_target_properties(${suite} PROPERTIES ENABLE_EXPORTS ON)
   add_dependencies(${suite} gpucap harmless_fixtures)
   gtest_discover_tests(${suite} TEST_PREFIX harmless. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)

@@ -39,8 +39,7 @@ void use_pools_and_graphs() {
   CUgraphExec runnable = nullptr;
   ASSERT_TRUE(TRY(cuDeviceGetDefaultMemPool(&pool, 0)) && TRY(cuStreamCreate(&stream, 1)));
   if (TRY(cuMemAllocFromPoolAsync(&block, MiB, pool, stream))) TRY(cuMemFreeAsync(block, stream));
-  // The second fits, but the pool's growth for it does not, so gpucap must take it back.
-  for (const size_t size : {200 * MiB, 590 * MiB, 900 * MiB}) {
+  for (const size_t size : {200 * MiB, 900 * MiB}) {
     if (TRY(cuMemAllocAsync(&block, size, stream))) TRY(cuMemFreeAsync(block, stream));
   }
   ASSERT_EQ(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED), CUDA_SUCCESS);
@@ -126,15 +125,30 @@ void fail_each_call(Machine machine, Host host, std::set<std::string> expected, 
 }
 
 TEST(Faults, EachCallOfAnOrdinaryRun) {
-  fail_each_call(capped(), full_host,
-                 {"cuCtxGetDevice", "cuGraphUpload", "cuMemFreeAsync", "nvmlInit_v2"}, true);
+  fail_each_call(capped(), full_host, {"cuCtxGetDevice", "cuGraphUpload", "nvmlInit_v2"}, true);
 }
 
 TEST(Faults, EachCallForAHeldReserveInAContainer) {
-  fail_each_call(capped().set("GPUCAP_HOLD", "1").set("GPUSIM_NVML", "host-pids"), full_host,
-                 {"cuMemAlloc_v2", "cuMemFree_v2", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2",
-                  "nvmlDeviceGetComputeRunningProcesses_v2",
-                  "nvmlDeviceGetMPSComputeRunningProcesses_v2"});
+  fail_each_call(
+      capped().set("GPUCAP_HOLD", "1").set("GPUSIM_NVML", "host-pids"), full_host,
+      {"cuMemAlloc_v2", "cuMemFree_v2", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2",
+       "nvmlDeviceGetComputeRunningProcesses_v2", "nvmlDeviceGetMPSComputeRunningProcesses_v2"});
+}
+
+// The request fits but the pool's growth for it does not, so gpucap frees the block again.
+TEST(Faults, EachCallThatTakesABlockBack) {
+  const auto host = [] {
+    CUdeviceptr block = 0;
+    open_context();
+    EXPECT_EQ(cuMemAllocAsync(&block, 560 * MiB, nullptr) != CUDA_SUCCESS, under_gpucap());
+    print_calls();
+    gpusim_clear_faults();
+    gpucap_usage usage = {};
+    if (gpucap_get_usage(0, &usage) != GPUCAP_OK) return;
+    EXPECT_EQ(usage.used, gpusim_process_bytes(0));
+  };
+  fail_each_call(capped().set("GPUSIM_POOL_STEP", "128M"), host,
+                 {"cuMemFreeAsync", "cuStreamQuery", "cuStreamSynchronize", "cuMemPoolTrimTo"});
 }
 
 TEST(Faults, EachCallOfAnOlderDriver) {
@@ -151,12 +165,12 @@ TEST(Faults, EachCallOfAnOlderDriver) {
                  {"cuDeviceGetUuid", "nvmlDeviceGetComputeRunningProcesses"});
 }
 
-TEST(Faults, EachCallWhereThereIsNoGpu) {
+TEST(Faults, EachCallWhereNoGpuIsVisible) {
   const auto host = [] {
     EXPECT_EQ(cuInit(0), CUDA_ERROR_NO_DEVICE);
     print_calls();
   };
-  fail_each_call(capped().set("GPUSIM_DEVICES", "none"), host, {"nvmlDeviceGetCount_v2"}, true);
+  fail_each_call(capped().set("CUDA_VISIBLE_DEVICES", "-1"), host, {"nvmlDeviceGetCount_v2"}, true);
 }
 
 }  // namespace

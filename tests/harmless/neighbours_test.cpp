@@ -50,7 +50,8 @@ void expect_works_with_allocator(const std::string& allocator) {
   SKIP_IF_SANITIZED("the sanitizer is the allocator");
   if (!capped().preload({allocator}).run_command({"true"}).err.empty())
     GTEST_SKIP() << allocator << " is not installed";
-  for (const auto& order : {std::vector{allocator, gpucap_library()}, {gpucap_library(), allocator}})
+  for (const auto& order :
+       {std::vector{allocator, gpucap_library()}, {gpucap_library(), allocator}})
     EXPECT_TRUE(reported(compare_among(capped(), order, capped_work)));
 }
 
@@ -108,7 +109,8 @@ TEST(Runtimes, WithoutLibunwindReportsStillHaveAStack) {
 TEST(Runtimes, HostKeepsItsOwnUnwinder) {
   EXPECT_TRUE(reported(compare(capped(), [] {
     capped_work();
-    for (const char* name : {"_Unwind_RaiseException", "__cxa_throw", "backtrace", "unw_backtrace"}) {
+    for (const char* name :
+         {"_Unwind_RaiseException", "__cxa_throw", "backtrace", "unw_backtrace"}) {
       Dl_info info = {};
       dladdr(dlsym(RTLD_DEFAULT, name), &info);
       std::printf("%s is in %s\n", name, info.dli_fname ? info.dli_fname : "nothing");

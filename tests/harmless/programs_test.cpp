@@ -19,8 +19,9 @@ TEST(NoDriver, BashAndPythonPrintNothingExtra) {
       "except OSError as error: print(error)\n";
   // Not even a broken setting concerns a program that never uses CUDA.
   const Machine machine = Machine().driver("no-driver");
-  for (const Machine& each : {machine, machine.with("GPUCAP_FRACTION", "50"),
-                              machine.with("GPUCAP_GROWTH", "1").with("GPUCAP_LOG_LEVEL", "debug")}) {
+  for (const Machine& each :
+       {machine, machine.with("GPUCAP_FRACTION", "50"),
+        machine.with("GPUCAP_GROWTH", "1").with("GPUCAP_LOG_LEVEL", "debug")}) {
     EXPECT_EQ(compare_command(each, {"bash", "-c", shell}).err, "");
     EXPECT_EQ(compare_command(each, {"python3", "-c", python}).err, "");
   }
@@ -85,7 +86,8 @@ TEST(Hosts, OlderLibstdcxx) {
 }
 
 TEST(Soak, NoDriftAndFlatHostMemory) {
-  const Machine machine = Machine().set("GPUCAP_LIMIT", "800M").set("GPUCAP_LOG", "/dev/null").timeout(500);
+  const Machine machine =
+      Machine().set("GPUCAP_LIMIT", "800M").set("GPUCAP_LOG", "/dev/null").timeout(500);
   const Outcome out = machine.start_built({fixture("soak"), SANITIZED ? "80000" : "800000"}).wait();
   EXPECT_TRUE(out.passed());
   EXPECT_TRUE(contains(out.out, "host memory grew")) << out;
@@ -120,11 +122,13 @@ TEST_F(SystemCalls, WithoutCudaNoFileIsOpenedAndNoThreadStarted) {
     for (std::string pid, line; trace >> pid >> std::ws && std::getline(trace, line);) {
       const std::string call = line.substr(0, line.find('('));
       // The loader's work on one more library, the heap, and pthread_once.
-      if (contains(" read pread64 fstat newfstatat close mmap mprotect munmap brk futex ", " " + call + " "))
+      if (contains(" read pread64 fstat newfstatat close mmap mprotect munmap brk futex ",
+                   " " + call + " "))
         continue;
       const size_t quote = line.find("\"/");
-      effects.insert(
-          quote == line.npos ? call : line.substr(quote + 1, line.find('"', quote + 1) - quote - 1));
+      effects.insert(quote == line.npos
+                         ? call
+                         : line.substr(quote + 1, line.find('"', quote + 1) - quote - 1));
     }
     return effects;
   };
@@ -156,7 +160,8 @@ TEST_F(SystemCalls, NoneOnTheSteadyAllocationPath) {
   };
   // A private card, since the simulator's shared one makes system calls.
   const Machine machine = capped().unset("GPUSIM_CARD");
-  for (const Machine& each : {machine.without_gpucap(), machine, machine.with("GPUCAP_GROUP", "g")}) {
+  for (const Machine& each :
+       {machine.without_gpucap(), machine, machine.with("GPUCAP_GROUP", "g")}) {
     const std::string calls = system_calls(each, "steady from here", steady_loop);
     EXPECT_TRUE(count(calls, "\n") == 1 && contains(calls, "exit_group")) << calls.substr(0, 2000);
   }

@@ -225,7 +225,8 @@ TEST(Loader, ReportsWhileAnotherThreadIsInDlopen) {
   const Outcome out = compare(capped().timeout(30), [] {
     open_context();
     SHOW(create_and_destroy_handle());
-    std::thread loader([] { EXPECT_NE(dlopen(fixture("constructor").c_str(), RTLD_NOW), nullptr); });
+    std::thread loader(
+        [] { EXPECT_NE(dlopen(fixture("constructor").c_str(), RTLD_NOW), nullptr); });
     while (!loading) usleep(1000);
     SHOW(ask_too_much());
     gpusim_fail("cublasCreate", 14, 1, 0);
