@@ -1,5 +1,3 @@
-set(programs "${CMAKE_BINARY_DIR}/tests/e2e")
-set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${programs}")
 include_directories("${PROJECT_SOURCE_DIR}/shim/include" "${PROJECT_SOURCE_DIR}/tests/sim/include")
 # The tests look for named callers in stacks.
 add_compile_options(-O0)
@@ -30,6 +28,9 @@ workload(cuda10 gpusim_cudart10 gpusim_cublas10 gpusim_cudnn7)
 workload(cuda12 gpusim_cudart12 gpusim_cublas12 gpusim_cudnn8)
 workload(cuda13 gpusim_cudart13 gpusim_cublas13 gpusim_cudnn9)
 
+add_library(e2e_threads MODULE programs/threads.cpp)
+target_link_libraries(e2e_threads PRIVATE gpusim_cuda gpusim_cublas13 Threads::Threads)
+
 add_executable(e2e_host programs/host.c)
 add_executable(e2e_linked programs/host.c)
 add_executable(e2e_header programs/header.c)
@@ -39,4 +40,4 @@ target_link_libraries(e2e_header PRIVATE gpusim_cudart13 ${CMAKE_DL_LIBS})
 target_link_options(e2e_linked PRIVATE -Wl,--export-dynamic-symbol=run_workload)
 set_target_properties(e2e_header PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_compile_options(e2e_header PRIVATE -pedantic-errors)
-add_dependencies(e2e_test gpucap e2e_host e2e_linked e2e_header)
+add_dependencies(e2e_test gpucap e2e_host e2e_linked e2e_header e2e_threads)

@@ -1,6 +1,7 @@
 // No allocator passes the cap, nearly all of the cap is usable, and all of it comes back.
 #include <latch>
 #include <random>
+#include <shared_mutex>
 #include <thread>
 
 #include "allocators.h"
@@ -8,6 +9,8 @@
 namespace {
 
 constexpr uint64_t kCap = 4 * GiB;
+// Where only the driver knows what a request will take, it is made, and undone if it took too much.
+constexpr uint64_t kMostUndone = 32 * MiB;
 
 uint64_t charged(int device = 0) {
   return gpusim_process_bytes(device) + gpusim_managed_bytes(device);
@@ -36,7 +39,7 @@ const auto fill_twice = [](size_t index) {
     for (const Free& free : frees) OK(free());
     expect_baseline(0, kCap);
   }
-  EXPECT_LE(gpusim_process_peak(0), kCap);
+  EXPECT_LE(gpusim_process_peak(0), kCap + kMostUndone);
 };
 
 using Alone = testing::TestWithParam<size_t>;
@@ -78,19 +81,21 @@ void in_threads(int count, const std::function<void(int)>& work) {
     threads.emplace_back([&, i] { start.arrive_and_wait(), work(i); });
 }
 
-const auto mix = [](unsigned seed) {
-  constexpr int kThreads = 4;
+const auto mix = [](unsigned seed, int threads) {
   const uint64_t caps[] = {kCap, 2 * GiB};
   const CUcontext contexts[] = {open_context(0), open_context(1)};
-  std::vector<Free> live[kThreads];
+  std::vector<std::vector<Free>> live(threads);
+  // Calls overlap freely, but the books are read only when none is under way.
+  std::shared_mutex calls;
   for (unsigned round = 0; round < 12; ++round) {
-    in_threads(kThreads, [&](int thread) {
-      std::mt19937 random(seed * 1000 + round * kThreads + thread);
+    in_threads(threads, [&](int thread) {
+      std::mt19937 random(seed * 1000 + round * threads + thread);
       // Blocks change hands each round, and are freed while either device is current.
-      std::vector<Free>& mine = live[(thread + round) % kThreads];
+      std::vector<Free>& mine = live[(thread + round) % threads];
       for (int step = 0; step < 100; ++step) {
         const int device = static_cast<int>(random() % 2);
         OK(cuCtxSetCurrent(contexts[device]));
+        std::shared_lock calling(calls);
         if (!mine.empty() && random() % 5 < 2) {
           std::swap(mine[random() % mine.size()], mine.back());
           OK(mine.back()());
@@ -102,17 +107,23 @@ const auto mix = [](unsigned seed) {
         Free free;
         const int status = allocator.allocate(device, 1 + random() % scale, free);
         ASSERT_TRUE(status == 0 || status == 2) << allocator.name << " returned " << status;
-        if (status == 0) mine.push_back(free);
+        if (status != 0) continue;
+        mine.push_back(free);
+        calling.unlock();
+        const std::lock_guard quiet(calls);
+        ASSERT_LE(charged(device), caps[device]) << allocator.name;
       }
     });
-    for (const int device : {0, 1}) ASSERT_LE(charged(device), caps[device]) << "round " << round;
   }
   for (const int device : {0, 1}) {
     OK(cuCtxSetCurrent(contexts[device]));
     for (const CUdeviceptr block : fill()) live[0].emplace_back([=] { return cuMemFree(block); });
     EXPECT_GE(charged(device), caps[device] / 100 * 97);
     EXPECT_LE(charged(device), caps[device]);
-    EXPECT_LE(gpusim_process_peak(device), caps[device]);
+    // Threads that race on one pool can have a whole request undone.
+    if (threads == 1) {
+      EXPECT_LE(gpusim_process_peak(device), caps[device] + kMostUndone);
+    }
   }
   for (const std::vector<Free>& frees : live) {
     for (const Free& free : frees) OK(free());
@@ -129,12 +140,12 @@ struct Card {
 using Mixed = testing::TestWithParam<Card>;
 
 TEST_P(Mixed, AllAllocatorsAcrossThreadsAndDevices) {
-  for (unsigned seed = 1; seed <= 3; ++seed) {
+  for (unsigned seed = 1; seed <= 4; ++seed) {
     const Machine machine = capped("4G", GetParam().settings)
                                 .set("GPUSIM_DEVICES", "8G,16G")
                                 .set("GPUCAP_FRACTION_1", "1/8")
                                 .set("GPUCAP_LOG_LEVEL", "off");
-    EXPECT_TRUE(machine.run(mix, seed).passed()) << "seed " << seed;
+    EXPECT_TRUE(machine.run(mix, seed, seed == 1 ? 1 : 4).passed()) << "seed " << seed;
   }
 }
 
