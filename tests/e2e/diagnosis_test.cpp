@@ -194,6 +194,20 @@ TEST(Diagnosis, AHandleWithNoDriverSaysSo) {
   EXPECT_HAS(logged(out.err, "handle_failed").at(0)["message"], "libcuda.so.1");
 }
 
+TEST(Diagnosis, EachCopyOfAMixedCudnnIsNamedByItsPath) {
+  const Machine machine = machine_with("");
+  const std::string stray = machine.path("libcudnn_graph.so.9");
+  std::filesystem::copy_file(build_path("sim/libcudnn_graph.so.9"), stray);
+  const Outcome out =
+      machine.with("LD_LIBRARY_PATH", machine.path(":") + build_path("sim")).run([] {
+        open_context(), fail_by_injection();
+      });
+  EXPECT_TRUE(out.passed());
+  for (const std::string& part :
+       {stray, build_path("sim/libcudnn.so.9"), {"versions do not match"}})
+    EXPECT_HAS(out.err, part);
+}
+
 TEST(Diagnosis, NeighboursInAnotherPidNamespaceGetNoStrangersName) {
   const Machine machine = capped("", "GPUSIM_NVML=host-pids");
   const Process neighbour = machine.start([] { open_context(), take(7 * GiB), pause_at("in"); });
