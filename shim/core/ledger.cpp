@@ -36,11 +36,11 @@ FlatMap<Block>& Ledger::blocks_of(Kind kind) {
 
 Need Ledger::need_of(const Request& request, const Account& account) {
   const Bytes size = std::min(request.size, kHuge);
-  const Bytes most = std::max(size, request.at_most);
+  
   if (request.kind == Kind::pooled) {
     const Pool* pool = pools_.find(request.owner);
-    const Bytes missing = less(size, pool ? less(pool->reserved, pool->live) : 0);
-    const Bytes whole = round_up(most, kPoolStep);
+    const Bytes missing = less(size, pool ? less(pool->reserved, pool->live + pool->promised) : 0);
+    const Bytes whole = round_up(std::max(size, request.at_most), kPoolStep);
     // Memory that looks idle may have gone back to the device at a synchronisation.
     if (missing == 0) return {whole, request.pool_read ? 0 : whole};
     const Bytes step = Bytes{1} << std::countr_zero(kPoolStep | (pool ? pool->sizes_seen : 0));
@@ -48,15 +48,21 @@ Need Ledger::need_of(const Request& request, const Account& account) {
     return {whole, request.last_try ? round_up(missing, step) : whole};
   }
   if (shares_pages(request.kind, size)) {
-    return {round_up(most, kPage), account.page_slack >= size ? 0 : kPage};
+    return {kPage, account.page_slack >= size ? 0 : kPage};
   }
   const Bytes pages = request.kind == Kind::physical ? size : round_up(size, kPage);
-  return {std::max(pages, own_bytes(request.kind, most)), pages};
+  return {pages, pages};
 }
 
 Grant Ledger::admit(const Request& request) {
   return with(request.device, [&](Account& account) {
-    return account.admit(need_of(request, account), request.for_handle, request.just_read);
+    const Grant grant = account.admit(need_of(request, account), request.for_handle, request.just_read);
+    if (request.kind == Kind::pooled && grant.verdict == Verdict::granted) {
+      Pool& pool = pools_[request.owner];
+      pool.device = request.device;
+      pool.promised += std::min(request.size, kHuge);
+    }
+    return grant;
   });
 }
 
@@ -67,6 +73,7 @@ bool Ledger::commit(const Request& request, const Grant& grant, uint64_t key, Po
   if (request.kind == Kind::pooled) {
     Pool& pool = pools_[request.owner];
     pool.device = request.device;
+    if (key) pool.promised = less(pool.promised, request.size);
     // With no answer from the driver, assume the worst.
     if (!reading.reserved) {
       reading.reserved = std::max(pool.reserved, round_up(pool.live + request.size, kPoolStep));
@@ -89,9 +96,15 @@ bool Ledger::commit(const Request& request, const Grant& grant, uint64_t key, Po
 }
 
 void Ledger::cancel(const Request& request, const Grant& grant) {
+  if (request.kind == Kind::pooled) end_promise(request);
   Grant unspent = grant;
   unspent.gamble = false;
   with(request.device, [&](Account& account) { return account.settle(unspent, 0); });
+}
+
+void Ledger::end_promise(const Request& request) {
+  const Locked locked(lock_);
+  if (Pool* pool = pools_.find(request.owner)) pool->promised = less(pool->promised, request.size);
 }
 
 std::optional<Block> Ledger::detach(Space space, uint64_t key) {
@@ -215,11 +228,14 @@ std::vector<uint64_t> Ledger::pools(int device) {
 // Every growth is followed by a ticket, so the reading with the highest ticket includes them all.
 void Ledger::resize(Pool& pool, PoolReading reading) {
   if (!reading.reserved || reading.ticket < pool.ticket) return;
-  accounts_[pool.device]->tracked += *reading.reserved - pool.reserved;
-  pool.reserved = *reading.reserved;
-  pool.sizes_seen |= pool.reserved;
-  pool.ticket = reading.ticket;
   pool.live = reading.in_use.value_or(pool.live);
+  // A pool that shrinks under a request that relies on it will grow back.
+  const Bytes relied_on = pool.promised ? std::min(pool.reserved, *reading.reserved + round_up(pool.promised, kPoolStep)) : 0;
+  const Bytes reserved = std::max(*reading.reserved, relied_on);
+  accounts_[pool.device]->tracked += reserved - pool.reserved;
+  pool.reserved = reserved;
+  pool.sizes_seen |= reserved;
+  pool.ticket = reading.ticket;
 }
 
 void Ledger::update_pool(uint64_t key, PoolReading reading) {

@@ -40,7 +40,9 @@ struct Request {
   Kind kind = Kind::plain;
   Bytes size = 0;
   uint64_t owner = 0;
-  Bytes at_most = 0;  // when the driver may take more than `size`
+  // For graph memory, which is taken at a launch after the commit: what it may need at most. Its
+  // promise lasts until end_promise.
+  Bytes at_most = 0;
   bool for_handle = false;
   bool just_read = false;  // the overhead has just been measured
   bool pool_read = false;  // and so has its pool
@@ -82,6 +84,8 @@ class Ledger {
   bool commit(const Request& request, const Grant& grant, uint64_t key, PoolReading pool = {});
   void cancel(const Request& request, const Grant& grant);
 
+  void end_promise(const Request& request);
+
   // Detach, call the driver, then finish: once freed, the key may be handed to another thread.
   std::optional<Block> detach(Space space, uint64_t key);
   // A `deferred` free takes effect only when the stream gets there.
@@ -120,6 +124,7 @@ class Ledger {
  private:
   struct Pool {
     Bytes reserved, live;
+    Bytes promised;  // to requests under way, which may be relying on idle memory
     Bytes sizes_seen;  // ORed together: the lowest bit is the step by which the pool grows
     uint64_t ticket;
     int device;

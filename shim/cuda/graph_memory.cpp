@@ -11,21 +11,40 @@ Request request_for(int device, const GraphPlans::Demand& demand) {
   return {device, Kind::pooled, least, graph_pool(device), demand.total};
 }
 
-// Holds room on every device of the plan from `next` on, and uploads once all of it is held.
-Status upload_within(Process& process, const char* api, CUgraphExec graph, CUstream stream,
-                     const GraphPlans::Plan& plan, GraphPlans::Plan::const_iterator next) {
-  if (next == plan.end()) return driver.cuGraphUpload(graph, stream);
-  const uint64_t pool = graph_pool(next->first);
-  return allocate(
-      process, api, request_for(next->first, next->second),
+// Holds room on every device of the plan from `next` on, and calls `upload` once all of it is held.
+// The promises that are made stay in `promises`.
+Status hold_room(Process& process, const char* api, CUstream stream, const GraphPlans::Plan& plan,
+                 GraphPlans::Plan::const_iterator next, std::vector<Request>& promises,
+                 const std::function<Status()>& upload) {
+  if (next == plan.end()) return upload();
+  const Request request = request_for(next->first, next->second);
+  const Status status = allocate(
+      process, api, request,
       [&] {
-        const Status status = upload_within(process, api, graph, stream, plan, std::next(next));
-        return Allocated{status, 0, 0, read_pool(process, pool)};
+        const Status inner = hold_room(process, api, stream, plan, std::next(next), promises, upload);
+        return Allocated{inner, 0, 0, read_pool(process, request.owner)};
       },
       [&](uint64_t) {
-        await_stream_briefly(process, stream);
-        trim_pool(process, pool);
+        process.ledger.end_promise(request);
+        if (stream) await_stream_briefly(process, stream);
+        trim_pool(process, request.owner);
       });
+  if (status == CUDA_SUCCESS) promises.push_back(request);
+  return status;
+}
+
+// Runs `use` if the plan fits, while its room is still promised.
+Status with_room(Process& process, const char* api, CUstream stream, const GraphPlans::Plan& plan,
+                 const std::function<Status()>& upload, const std::function<Status()>& use) {
+  std::vector<Request> promises;
+  const Finally finish([&] {
+    for (const Request& request : promises) {
+      process.ledger.update_pool(request.owner, read_pool(process, request.owner));
+      process.ledger.end_promise(request);
+    }
+  });
+  const Status status = hold_room(process, api, stream, plan, plan.begin(), promises, upload);
+  return status == CUDA_ERROR_OUT_OF_MEMORY ? status : use();
 }
 
 }  // namespace
@@ -49,29 +68,17 @@ Status add_graph_allocation(Process& process, const char* api, CUgraph graph, in
   size = std::min(size, kHuge);
   const GraphPlans::Demand demand = process.graphs.plan(graph)[device].with(size);
   // A node cannot be taken back, so the question is settled before it is made.
-  const Status room = allocate(
-      process, api, request_for(device, demand),
-      [&] {
-        return Allocated{CUDA_SUCCESS, 0, 0, read_pool(process, graph_pool(device))};
-      },
-      [](uint64_t) {});
-  if (room != CUDA_SUCCESS) return room;
-  const Status status = uncharged(process, api, size, add());
+  const Status status = with_room(process, api, nullptr, {{device, demand}}, [] { return CUDA_SUCCESS; },
+                                  [&] { return uncharged(process, api, size, add()); });
   if (status == CUDA_SUCCESS) process.graphs.add_allocation(graph, *address, device, size);
   return status;
 }
 
-Status upload_graph(Process& process, const char* api, CUgraphExec graph, CUstream stream) {
+Status use_graph(Process& process, const char* api, CUgraphExec graph, CUstream stream, const std::function<Status()>& use) {
   const GraphPlans::Plan plan = process.graphs.plan(graph);
   // A launch under capture runs nothing.
-  if (plan.empty() || capturing_graph(process, stream)) return CUDA_SUCCESS;
-  return upload_within(process, api, graph, stream, plan, plan.begin());
-}
-
-void read_graph_memory(Process& process, CUgraphExec graph) {
-  for (const auto& [device, demand] : process.graphs.plan(graph)) {
-    process.ledger.update_pool(graph_pool(device), read_pool(process, graph_pool(device)));
-  }
+  if (plan.empty() || capturing_graph(process, stream)) return use();
+  return with_room(process, api, stream ? stream : CU_STREAM_LEGACY, plan, [&] { return driver.cuGraphUpload(graph, stream); }, use);
 }
 
 }  // namespace gpucap

@@ -21,10 +21,8 @@ Status add_graph_allocation(Process& process, const char* api, CUgraph graph, in
                             Bytes size, const CUdeviceptr* address,
                             const std::function<Status()>& add);
 
-// Gives an executable graph its memory, if that fits, without running it.
-Status upload_graph(Process& process, const char* api, CUgraphExec graph, CUstream stream);
-
-// Books what a launch took.
-void read_graph_memory(Process& process, CUgraphExec graph);
+// Calls `use`, which launches or uploads the graph, if the graph's memory fits. A launch cannot be
+// taken back, so an upload comes first to show what the driver really takes.
+Status use_graph(Process& process, const char* api, CUgraphExec graph, CUstream stream, const std::function<Status()>& use);
 
 }  // namespace gpucap

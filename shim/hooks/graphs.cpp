@@ -143,7 +143,8 @@ Status instantiate_with_params(Real<CUgraphExec*, CUgraph, CUDA_GRAPH_INSTANTIAT
                                           parameters->flags ^ CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD);
   Status status = instantiated(process, real(out, graph, parameters), out, graph);
   if (status != CUDA_SUCCESS) return status;
-  status = upload_graph(process, real.name(), *out, real.resolve(parameters->hUploadStream));
+  CUstream stream = real.resolve(parameters->hUploadStream);
+  status = use_graph(process, real.name(), *out, stream, [&] { return driver.cuGraphUpload(*out, stream); });
   if (status != CUDA_SUCCESS) {
     process.graphs.assign(*out, nullptr);
     driver.cuGraphExecDestroy(std::exchange(*out, nullptr));
@@ -155,12 +156,7 @@ Status instantiate_with_params(Real<CUgraphExec*, CUgraph, CUDA_GRAPH_INSTANTIAT
 Status graph_upload(Real<CUgraphExec, CUstream> real, CUgraphExec graph, CUstream stream) {
   Process& process = real.process();
   if (!process.graphs.any()) return real(graph, stream);
-  if (upload_graph(process, real.name(), graph, real.resolve(stream)) == CUDA_ERROR_OUT_OF_MEMORY) {
-    return CUDA_ERROR_OUT_OF_MEMORY;
-  }
-  const Status status = real(graph, stream);
-  read_graph_memory(process, graph);
-  return status;
+  return use_graph(process, real.name(), graph, real.resolve(stream), [&] { return real(graph, stream); });
 }
 
 Status graph_launch(Real<CUgraphExec, CUstream> real, CUgraphExec graph, CUstream stream) {

@@ -6,7 +6,7 @@
 namespace gpucap {
 namespace {
 
-// The widest pitch alignment of any device so far. A wider one is caught after the call.
+// The pitch alignment of every device so far. A wider one is caught after the call.
 constexpr Bytes kPitchAlignment = 512;
 
 Bytes product(Bytes a, Bytes b) {
@@ -17,12 +17,11 @@ Bytes product(Bytes a, Bytes b) {
 // `call` leaves an address in `*out`. What the driver will reject anyway is left to the driver.
 template <typename Address, typename Call>
 Status allocate_linear(Process& process, const char* api, Kind kind, Address* out, Bytes size,
-                       Bytes at_most, const Call& call) {
+                        const Call& call) {
   const Place place = out && size ? current_place(process) : Place{};
   if (!place) [[unlikely]]
     return uncharged(process, api, size, call().status);
-  const Request request{place.device, kind, size, reinterpret_cast<uint64_t>(place.context),
-                        at_most};
+  const Request request{place.device, kind, size, reinterpret_cast<uint64_t>(place.context)};
   return allocate(process, api, request, call, [&](uint64_t address) {
     const RelaxedCapture relaxed;
     release(process, Space::address, address, [&] { return driver.cuMemFree_v2(address); });
@@ -37,7 +36,7 @@ Allocated result(Status status, const Address* out) {
 
 template <typename Address, typename Size>
 Status allocate_plain(Real<Address*, Size> real, Address* out, Size size) {
-  return allocate_linear(real.process(), real.name(), Kind::plain, out, size, 0,
+  return allocate_linear(real.process(), real.name(), Kind::plain, out, size,
                          [&] { return result(real(out, size), out); });
 }
 
@@ -45,7 +44,7 @@ template <typename Address, typename Size>
 Status allocate_pitched(Real<Address*, Size*, Size, Size, unsigned> real, Address* out, Size* pitch,
                         Size width, Size height, unsigned element) {
   return allocate_linear(real.process(), real.name(), Kind::plain, pitch ? out : nullptr,
-                         product(width, height), product(round_up(width, kPitchAlignment), height),
+                         product(round_up(width, kPitchAlignment), height),
                          [&] {
                            Allocated made = result(real(out, pitch, width, height, element), out);
                            if (made.key && pitch) made.size = product(*pitch, height);
@@ -79,7 +78,7 @@ Status mem_alloc_managed(Real<CUdeviceptr*, size_t, unsigned> real, CUdeviceptr*
   Process& process = real.process();
   if (!process.settings().count_managed)
     return uncharged(process, real.name(), size, real(out, size, flags));
-  return allocate_linear(process, real.name(), Kind::managed, out, size, 0,
+  return allocate_linear(process, real.name(), Kind::managed, out, size,
                          [&] { return result(real(out, size, flags), out); });
 }
 

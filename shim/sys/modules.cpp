@@ -103,6 +103,15 @@ std::string Module::build_id() const {
   return {};
 }
 
+std::string Module::head() const {
+  for (int i = 0; i < info_.dlpi_phnum; ++i) {
+    const ElfW(Phdr)& header = info_.dlpi_phdr[i];
+    if (header.p_type != PT_LOAD || header.p_offset != 0 || !(header.p_flags & PF_R)) continue;
+    return {reinterpret_cast<const char*>(bias() + header.p_vaddr), std::min<size_t>(header.p_filesz, 1024)};
+  }
+  return {};
+}
+
 bool Module::matches(uint32_t index, const char* name, const char* version) const {
   const ElfW(Sym)& symbol = symbols_[index];
   if (symbol.st_shndx == SHN_UNDEF || ELF64_ST_TYPE(symbol.st_info) == STT_GNU_IFUNC ||

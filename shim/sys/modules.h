@@ -22,6 +22,8 @@ class Module {
   [[nodiscard]] uintptr_t bias() const { return info_.dlpi_addr; }
   [[nodiscard]] bool contains(const void* address) const;
   [[nodiscard]] std::string build_id() const;
+  // Its first bytes, which hold its headers and usually its build id.
+  [[nodiscard]] std::string head() const;
 
   // Its definition of `name`, as the loader would match it for a reference of this version.
   [[nodiscard]] void* find(const char* name, const char* version = nullptr) const;

@@ -8,11 +8,13 @@
 
 #include <atomic>
 #include <cstring>
+#include <map>
 
 #include "core/flat_map.h"
 #include "sys/guards.h"
 #include "sys/loader.h"
 #include "sys/modules.h"
+#include "sys/symbol_file.h"
 
 namespace gpucap {
 namespace {
@@ -196,6 +198,7 @@ std::vector<uintptr_t> StackMemo::addresses() const {
 std::vector<NativeFrame> name_frames(std::span<const uintptr_t> addresses) {
   std::vector<NativeFrame> frames;
   for (const uintptr_t address : addresses) frames.push_back({"?", address, {}, {}, {}});
+  std::map<std::string, std::string> heads;
   for_each_module([&](const Module& module) {
     for (size_t i = 0; i < addresses.size(); ++i) {
       // A call that never returns can be a function's last instruction.
@@ -204,9 +207,11 @@ std::vector<NativeFrame> name_frames(std::span<const uintptr_t> addresses) {
       const char* symbol = module.symbol_at(call);
       frames[i] = {
           module.path(), addresses[i] - module.bias(), module.build_id(), symbol ? symbol : "", {}};
+      if (!symbol) heads[frames[i].module] = module.head();
     }
     return false;
   });
+  for (const auto& [module, head] : heads) name_from_file(module, head, frames);
   const size_t stack = free_stack();
   for (NativeFrame& frame : frames) frame.symbol = demangle(frame.symbol, stack);
   return frames;
