@@ -118,7 +118,7 @@ Finding explain_device_full(const Facts& facts, Event& event) {
 }
 
 Finding explain_no_device(const Facts& facts, Event& event) {
-  if (!facts.driver_loaded) {
+  if (!facts.driver_found) {
     return {"the NVIDIA driver (libcuda.so.1) is not loaded",
             "install the driver; in a container, start it with --gpus"};
   }
@@ -187,11 +187,12 @@ const char* name_of(Cause cause) {
 
 Cause cause_of(const Facts& facts) {
   if (facts.forked) return Cause::forked;
-  if (!facts.driver_loaded || means_no_device(facts.init_status)) return Cause::no_device;
+  if ( means_no_device(facts.init_status)) return Cause::no_device;
   if (!facts.sticky_error.empty()) return Cause::earlier_error;
   if (facts.device_busy) return Cause::device_busy;
   if (facts.shortage) return facts.shortage->by_cap ? Cause::cap : Cause::device_full;
   if (!facts.version_conflict.empty()) return Cause::version_mismatch;
+  if (!facts.driver_found) return Cause::no_device;
   if (facts.device_free && *facts.device_free < facts.too_little) return Cause::device_full;
   // The cap refuses only what a hook sees, but a library may look at the free memory first.
   if (facts.too_little && facts.usage && facts.usage->capped() &&

@@ -51,7 +51,7 @@ struct Facts {
 
   bool forked = false;  // CUDA was initialised in the parent
   int init_status = 0;  // of the last cuInit
-  bool driver_loaded = true;
+  bool driver_found = true;
   std::string driver_error;  // names init_status
   std::string sticky_error;  // a kernel's error that the context still returns
   bool device_busy = false;  // a context was refused for the compute mode

@@ -39,7 +39,8 @@ Need Ledger::need_of(const Request& request, const Account& account) {
   
   if (request.kind == Kind::pooled) {
     const Pool* pool = pools_.find(request.owner);
-    const Bytes missing = less(size, pool ? less(pool->reserved, pool->live + pool->promised) : 0);
+    const Bytes idle = pool ? less(pool->reserved, less(pool->live, request.reusable) + pool->promised) : 0;
+    const Bytes missing = less(size, idle);
     const Bytes whole = round_up(std::max(size, request.at_most), kPoolStep);
     // Memory that looks idle may have gone back to the device at a synchronisation.
     if (missing == 0) return {whole, request.pool_read ? 0 : whole};

@@ -43,6 +43,7 @@ struct Request {
   // For graph memory, which is taken at a launch after the commit: what it may need at most. Its
   // promise lasts until end_promise.
   Bytes at_most = 0;
+  Bytes reusable = 0;  // what its own last launch left allocated, if that is still there
   bool for_handle = false;
   bool just_read = false;  // the overhead has just been measured
   bool pool_read = false;  // and so has its pool

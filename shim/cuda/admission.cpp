@@ -30,7 +30,7 @@ bool Remedies::may_wait(const Request& request) {
   return *may_wait_;
 }
 
-bool Remedies::apply(Request& request, Verdict verdict, Status status) {
+bool Remedies::apply(Request& request, Verdict verdict, Status& status) {
   const NoCancel no_cancel;
   if (verdict == Verdict::read_first) {
     read_overhead(process_, device_);
@@ -45,6 +45,8 @@ bool Remedies::apply(Request& request, Verdict verdict, Status status) {
     pause_for(20 + static_cast<long>(mix_hash(pthread_self() ^ getpid(), contentions_) % 500));
     return true;
   }
+  // The driver would have answered with an earlier kernel's error, which a refusal must not mask.
+  if (const Status earlier = verdict == Verdict::granted ? 0 : sticky_error(process_)) status = earlier;
   Incident incident{"alloc_failed", api_, status, &device_};
   incident.requested = request.size;
   if (status == CUDA_ERROR_OUT_OF_MEMORY) {

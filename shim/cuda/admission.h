@@ -22,7 +22,7 @@ class Remedies {
 
   // Returns whether to try again; if not, the failure has been reported. `verdict` is the ledger's,
   // and `status` the driver's where the ledger granted the request.
-  bool apply(Request& request, Verdict verdict, Status status);
+  bool apply(Request& request, Verdict verdict, Status& status);
   void succeeded(const Request& request);
 
  private:

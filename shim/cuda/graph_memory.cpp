@@ -7,8 +7,7 @@ namespace gpucap {
 namespace {
 
 Request request_for(int device, const GraphPlans::Demand& demand) {
-  const Bytes least = demand.peak - (demand.launched ? demand.live : 0);
-  return {device, Kind::pooled, least, graph_pool(device), demand.total};
+  return {device, Kind::pooled, demand.peak, graph_pool(device), demand.total, demand.launched ? demand.live : 0};
 }
 
 // Holds room on every device of the plan from `next` on, and calls `upload` once all of it is held.

@@ -11,6 +11,7 @@
 #include "cuda/overhead.h"
 #include "cuda/versions.h"
 #include "sys/guards.h"
+#include "sys/modules.h"
 #include "sys/python_stack.h"
 
 namespace gpucap {
@@ -30,15 +31,6 @@ bool is_sticky(Status status) {
                CUDA_ERROR_HARDWARE_STACK_ERROR, CUDA_ERROR_ILLEGAL_INSTRUCTION,
                CUDA_ERROR_MISALIGNED_ADDRESS, CUDA_ERROR_INVALID_ADDRESS_SPACE,
                CUDA_ERROR_INVALID_PC, CUDA_ERROR_LAUNCH_FAILED, CUDA_ERROR_TENSOR_MEMORY_LEAK});
-}
-
-// Asks without synchronising, and without touching a stream while any is being captured.
-Status context_error(Process& process) {
-  const RelaxedCapture relaxed;
-  size_t free = 0, total = 0;
-  const Status status = driver.cuMemGetInfo_v2(&free, &total);
-  return status != CUDA_SUCCESS || process.captures ? status
-                                                    : driver.cuStreamQuery(CU_STREAM_LEGACY);
 }
 
 bool is_forked(const Process& process) {
@@ -66,7 +58,8 @@ Facts gather(Process& process, const Incident& incident, std::vector<LoadedLibra
   facts.requested = incident.shortage ? incident.shortage->size : incident.requested;
   facts.shortage = incident.shortage;
   facts.too_little = incident.too_little;
-  facts.driver_loaded = driver.bound();
+  // A library may fail before it gets as far as the driver.
+  facts.driver_found = driver.bound() || find_in("libcuda.so", "cuInit") || process.nvml.device_count();
   facts.forked = is_forked(process);
   facts.init_status = process.init_status;
   facts.driver_error = driver.error_name(facts.init_status);
@@ -91,8 +84,8 @@ Facts gather(Process& process, const Incident& incident, std::vector<LoadedLibra
   if (incident.shortage) return facts;
 
   const Status error =
-      !incident.for_handle && is_sticky(incident.status) ? incident.status : context_error(process);
-  if (is_sticky(error)) facts.sticky_error = driver.error_name(error);
+      !incident.for_handle && is_sticky(incident.status) ? incident.status : sticky_error(process);
+  if (error) facts.sticky_error = driver.error_name(error);
   Versions versions = inspect_versions(process.version_helper);
   libraries = std::move(versions.libraries);
   facts.version_conflict = versions.conflict;
@@ -157,6 +150,15 @@ void summarise(Process& process, const Device& device) {
 }
 
 }  // namespace
+
+// Asks without synchronising, and without touching a stream while any is being captured.
+Status sticky_error(Process& process) {
+  const RelaxedCapture relaxed;
+  size_t free = 0, total = 0;
+  Status status = driver.cuMemGetInfo_v2(&free, &total);
+  if (status == CUDA_SUCCESS && !process.captures) status = driver.cuStreamQuery(CU_STREAM_LEGACY);
+  return is_sticky(status) ? status : CUDA_SUCCESS;
+}
 
 Cause diagnose(Process& process, const Incident& incident) {
   const NoCancel no_cancel;

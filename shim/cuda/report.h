@@ -22,6 +22,9 @@ struct Incident {
   const Reclaimer* reclaimer = nullptr;
 };
 
+// The error of an earlier kernel that the current context keeps returning, or 0.
+Status sticky_error(Process& process);
+
 Cause diagnose(Process& process, const Incident& incident);
 void report(Process& process, const Incident& incident);
 

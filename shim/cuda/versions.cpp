@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "cuda/driver.h"
+#include "sys/guards.h"
 #include "sys/modules.h"
 
 namespace gpucap {
@@ -47,6 +48,7 @@ void examine(Found& library, int driver_version) {
 
 // A listed module may be half loaded, or about to go. Opening it waits for that, and pins it.
 void ask(Found& library) {
+  const NoFork no_fork;
   void* handle = dlopen(library.path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   if (!handle) return;
   const auto own = [&](const char* name) { return find_in_file(library.path, name); };

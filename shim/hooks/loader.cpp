@@ -96,7 +96,10 @@ std::vector<std::atomic<void*>*> loaded_providers() {
 void forget_unloaded(const std::vector<std::atomic<void*>*>& loaded_before) {
   const auto loaded = loaded_providers();
   for (std::atomic<void*>* provider : loaded_before) {
-    if (std::find(loaded.begin(), loaded.end(), provider) == loaded.end()) *provider = nullptr;
+    if (std::find(loaded.begin(), loaded.end(), provider) != loaded.end()) continue;
+    // Another thread may have loaded it again at the same address, and been given this entry point.
+    void *function = provider->exchange(nullptr), *none = nullptr;
+    if (!module_path(function).empty()) provider->compare_exchange_strong(none, function);
   }
   recheck_python();
   if (driver.forget_if_unloaded()) abandon_process();
