@@ -106,3 +106,5 @@ def test_each_allocator_fails_in_its_usual_way_at_the_cap(machine, mode):
     assert job["refusal"].startswith("ResourceExhaustedError")
     assert 2.5 * GiB < job["filled"] < job.peak <= 4 * GiB
     assert_works(job)
+    # The pool backs off through dozens of sizes: five routine reports, and one for the fatal one.
+    assert len(job.events("alloc_failed")) <= 6
