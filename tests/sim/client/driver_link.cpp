@@ -73,6 +73,14 @@ int use_primary_context(CUdevice ordinal) {
   return DRIVER(cuCtxSetCurrent, 4000)(primaries[ordinal]);
 }
 
+int load_function(const char* description, CUfunction* out) {
+  char image[256];
+  std::snprintf(image, sizeof image, "gpusim: %s", description);
+  CUmodule module;
+  TRY(DRIVER(cuModuleLoadData, 2000)(&module, image));
+  return DRIVER(cuModuleGetFunction, 2000)(out, module, "kernel");
+}
+
 int ensure_context(CUdevice ordinal) {
   TRY(start_driver());
   CUdevice current;

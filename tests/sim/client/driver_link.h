@@ -18,6 +18,9 @@ int start_driver();
 int ensure_context(CUdevice ordinal);
 int use_primary_context(CUdevice ordinal);
 
+// Loads a module into the current context. `description` is as in "code=64M local=32M".
+int load_function(const char* description, CUfunction* out);
+
 template <class Signature>
 struct DriverFunction;
 

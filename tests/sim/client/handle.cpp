@@ -25,12 +25,10 @@ int load_code(uint64_t bytes) {
   CUdevice ordinal;
   TRY(DRIVER(cuCtxGetDevice, 2000)(&ordinal));
   if (!bytes || code_loaded[ordinal]) return 0;
-  char image[64];
-  std::snprintf(image, sizeof image, "gpusim: code=%zu", bytes);
-  CUmodule module;
+  char description[32];
+  std::snprintf(description, sizeof description, "code=%zu", bytes);
   CUfunction function;
-  TRY(DRIVER(cuModuleLoadData, 2000)(&module, image));
-  TRY(DRIVER(cuModuleGetFunction, 2000)(&function, module, "kernel"));
+  TRY(load_function(description, &function));
   code_loaded[ordinal] = true;
   return 0;
 }

@@ -1,5 +1,4 @@
 // Kernel launches. Every kernel of the program is the one that GPUSIM_KERNEL describes.
-#include <cstdio>
 #include <cstdlib>
 
 #include "core/config.h"
@@ -24,12 +23,8 @@ std::atomic<CUfunction> kernels[kMaxDevices];
 
 int load_kernel(int ordinal) {
   const char* description = std::getenv("GPUSIM_KERNEL");
-  char image[256];
-  std::snprintf(image, sizeof image, "gpusim: %s", description ? description : "");
-  CUmodule module;
   CUfunction kernel;
-  TRY(DRIVER(cuModuleLoadData, 2000)(&module, image));
-  TRY(DRIVER(cuModuleGetFunction, 2000)(&kernel, module, "kernel"));
+  TRY(load_function(description ? description : "", &kernel));
   kernels[ordinal] = kernel;
   return 0;
 }
