@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util
+import re
 import statistics
 import time
 
@@ -99,7 +100,7 @@ def under_cap(machine, name):
 
 
 def torch_first_use(operation, keep):
-    """Fills the cap before the first handle is made. Returns 0, or the start of the error."""
+    """Fills the cap before the first handle is made. Returns 0, or the error."""
     import torch
 
     matrix = torch.ones(64, 64, device="cuda", requires_grad=True)
@@ -113,7 +114,8 @@ def torch_first_use(operation, keep):
     # PyTorch's own workspaces come from its cache, and must find room there in either case.
     del blocks[: 1 if keep else None]
     if keep:
-        pin = torch.empty(20 * MIB, dtype=torch.uint8, device="cuda")  # noqa: F841
+        # A live tensor in the one cached segment leaves nothing that could be released.
+        blocks.append(torch.empty(20 * MIB, dtype=torch.uint8, device="cuda"))
     try:
         {
             "matmul": lambda: matrix @ matrix,
@@ -122,7 +124,8 @@ def torch_first_use(operation, keep):
         }[operation]()
         torch.cuda.synchronize()
     except RuntimeError as error:
-        return str(error)[:60]
+        statuses = re.findall(r"\w+_STATUS_\w+", str(error))
+        return statuses[0] if statuses else str(error)[:60]
     return 0
 
 

@@ -61,10 +61,16 @@ class Process:
                 stderr=stderr,
                 text=True,
             )
-        self.watchdog = threading.Timer(TIME_LIMIT, self.child.kill)
-        self.watchdog.start()
 
     def next(self):
+        watchdog = threading.Timer(TIME_LIMIT, self.child.kill)
+        watchdog.start()
+        try:
+            return self.advance()
+        finally:
+            watchdog.cancel()
+
+    def advance(self):
         if self.waiting:
             print(file=self.child.stdin, flush=True)
         self.waiting = True
@@ -84,7 +90,6 @@ class Process:
         return [event for event in events if event["event"] == kind]
 
     def kill(self):
-        self.watchdog.cancel()
         self.child.kill()
         self.child.communicate()
 
