@@ -67,9 +67,8 @@ void die(const char* problem, std::string_view subject) {
 
 uint64_t parse_number(std::string_view text) {
   uint64_t n = 0;
-  const char* end = text.data() + text.size();
-  const auto [rest, error] = std::from_chars(text.data(), end, n);
-  const std::string_view unit(rest, end - rest);
+  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), n);
+  const std::string_view unit = text.substr(rest - text.data());
   if (error == std::errc()) {
     if (unit.empty()) return n;
     if (unit == "K") return n << 10;
