@@ -28,7 +28,8 @@ Outcome run_program(const Machine& machine, const std::string& name, const std::
 }
 
 Machine for_system_program(const Machine& machine) {
-  return machine.with("ASAN_OPTIONS", "detect_leaks=0");
+  return machine.with("ASAN_OPTIONS", "detect_leaks=0")
+      .set("TSAN_OPTIONS", "ignore_noninstrumented_modules=1");
 }
 
 CUcontext open_context(CUdevice device) {

@@ -32,7 +32,7 @@ Machine capped(const std::string& limit, const std::string& settings = "");
 // Runs one of the programs in programs/.
 Outcome run_program(const Machine& machine, const std::string& name,
                     const std::string& plugin = "");
-// For a program of the system, which a sanitizer's runtime would find leaks in.
+// For a program of the system, in which a sanitizer's runtime would see leaks and false races.
 Machine for_system_program(const Machine& machine);
 
 // In a scenario.

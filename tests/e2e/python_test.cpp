@@ -94,8 +94,8 @@ INSTANTIATE_TEST_SUITE_P(, Python,
 
 using SystemPython = Python;
 
-TEST_P(SystemPython, WithoutGpucapTheCacheCostsTheHandle) {
-  machine_ = machine_.without_gpucap().set("GPUSIM_DEVICES", "1G,1G");
+TEST_P(SystemPython, WithGpucapOffTheCacheCostsTheHandle) {
+  machine_.set("GPUCAP_DISABLE", "1").set("GPUSIM_DEVICES", "1G,1G");
   EXPECT_EQ(run(PROGRAMS "/caches.py", "torch").out, "3\n");
 }
 
