@@ -144,6 +144,7 @@ TEST(Log, ManyWritersAreNeverInterleaved) {
     Machine machine = capped("1G", "GPUCAP_LOG_FORMAT=" + format);
     machine.set("GPUCAP_LOG", machine.path("log"));
     std::vector<Process> writers;
+    writers.reserve(kWriters);
     for (unsigned i = 0; i < kWriters; ++i) writers.push_back(machine.start(scenario));
     for (const Process& writer : writers) ASSERT_TRUE(writer.await("ready"));
     for (const Process& writer : writers) writer.resume();
