@@ -140,6 +140,9 @@ TEST(Dlclose, SparesALibraryInAnotherNamespace) {
 
 // A failure that is not about memory makes gpucap look at the versions of all loaded libraries.
 TEST(Dlclose, ReportsWhileLibrariesComeAndGo) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer cannot see the loader's lock, and takes its work for races";
+#endif
   const Outcome out = compare(capped(), [] {
     const auto allocate = function<Allocate>(load("libcudart.so.13"), "cudaMalloc");
     void* block = nullptr;

@@ -12,9 +12,11 @@ const auto capped_work = [] {
 
 TEST(Preloads, ChainThroughRtldNextInEveryOrder) {
   const std::string a = fixture("chain_a"), b = fixture("chain_b"), us = gpucap_library();
+  // Both are built from one file, and so define the same variable.
+  const Machine machine = capped().set("ASAN_OPTIONS", "detect_odr_violation=0");
   for (const auto& order : {std::vector{us, a, b}, {a, us, b}, {a, b, us}}) {
     SCOPED_TRACE(testing::PrintToString(order));
-    const Outcome out = compare_among(capped(), order, [] {
+    const Outcome out = compare_among(machine, order, [] {
       open_context();
       SHOW(a64l("z"));
       SHOW(allocate_and_free(8 * MiB));

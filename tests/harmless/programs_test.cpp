@@ -115,7 +115,7 @@ TEST_F(SystemCalls, WithoutCudaNoFileIsOpenedAndNoThreadStarted) {
     std::multiset<std::string> effects;
     std::istringstream trace(system_calls(machine, "execve(", [](const Machine& traced) {
       return traced.run([] {
-        dlsym(RTLD_DEFAULT, "cuInit");
+        EXPECT_EQ(dlsym(RTLD_DEFAULT, "cuInit"), nullptr);
         dlclose(dlopen(fixture("constructor").c_str(), RTLD_NOW));
       });
     }));
@@ -148,7 +148,7 @@ TEST_F(SystemCalls, NoneOnTheSteadyAllocationPath) {
       const auto release_async = function<int(void*, void*)>(runtime, "cudaFreeAsync");
       int failures = 0;
       for (int round = 0; round < 2100; ++round) {
-        if (round == 100) access("steady from here", F_OK);
+        if (round == 100) failures += access("steady from here", F_OK) == 0;
         for (const size_t size : {256 * KiB, 64 * MiB}) {
           void* block = nullptr;
           failures += allocate(&block, size) || release(block);

@@ -82,7 +82,13 @@ void expect_clean_escape(Escape how) {
 TEST(Unwinding, Exception) { expect_clean_escape(Escape::exception); }
 TEST(Unwinding, HostsOwnBadAlloc) { expect_clean_escape(Escape::bad_alloc); }
 TEST(Unwinding, PthreadExit) { expect_clean_escape(Escape::exit); }
-TEST(Unwinding, Cancellation) { expect_clean_escape(Escape::cancel); }
+
+TEST(Unwinding, Cancellation) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "AddressSanitizer aborts on a cancelled thread's frames, with or without gpucap";
+#endif
+  expect_clean_escape(Escape::cancel);
+}
 
 TEST(Unwinding, HooksAddNoCancellationPoint) {
   // The simulator's shared card has cancellation points of its own.
