@@ -13,7 +13,7 @@ extern "C" void* null_driver_address(const char* name);
 
 namespace {
 
-constexpr size_t kSmall = 256, kLarge = 2 << 20;
+constexpr size_t kSmall = 256, kLarge = 2 << 20, kScatter = 7919;
 
 template <typename Function = void>
 Function* find(const char* name, bool hooked) {
@@ -21,14 +21,14 @@ Function* find(const char* name, bool hooked) {
   return reinterpret_cast<Function*>(hooked ? dlsym(driver, name) : null_driver_address(name));
 }
 
-// Frees one of the live blocks, in an order that defeats the prefetcher, and allocates it again.
+// Frees one of the live blocks and allocates it again: the newest, or with a large enough `stride`,
+// one that has left the processor's caches.
 template <typename Allocate, typename Free>
-void churn(benchmark::State& state, size_t live, const Allocate& allocate, const Free& free) {
+void churn(benchmark::State& state, size_t live, size_t stride, const Allocate& allocate, const Free& free) {
   std::vector<CUdeviceptr> blocks(live);
   int failures = 0;
   for (CUdeviceptr& block : blocks) failures |= allocate(&block);
-  size_t index = 0;
-  const size_t stride = 7919 % live;
+  size_t index = live - 1;
   for ([[maybe_unused]] const auto iteration : state) {
     index += stride;
     if (index >= live) index -= live;
@@ -39,25 +39,27 @@ void churn(benchmark::State& state, size_t live, const Allocate& allocate, const
   if (failures) state.SkipWithError("a call failed");
 }
 
-void baseline(benchmark::State& state) {
+void baseline(benchmark::State& state, size_t live, size_t stride) {
   std::mutex mutex;
   std::unordered_map<CUdeviceptr, size_t> map;
   CUdeviceptr next = 0;
   const auto insert = [&](CUdeviceptr* key) {
     const std::lock_guard lock(mutex);
-    return !map.emplace(*key = next += 512, kSmall).second;
+    if (!*key) *key = next += 512;
+    return !map.emplace(*key, kSmall).second;
   };
-  churn(state, 10, insert, [&](CUdeviceptr key) {
+  churn(state, live, stride, insert, [&](CUdeviceptr key) {
     const std::lock_guard lock(mutex);
     return !map.erase(key);
   });
 }
-BENCHMARK(baseline)->UseRealTime();
+BENCHMARK_CAPTURE(baseline, hot, 10, 0)->UseRealTime();
+BENCHMARK_CAPTURE(baseline, scattered, 100'000, kScatter)->UseRealTime();
 
-void plain(benchmark::State& state, size_t size, size_t live) {
+void plain(benchmark::State& state, size_t size, size_t live, size_t stride = 0) {
   auto* allocate = find<decltype(cuMemAlloc)>("cuMemAlloc_v2", state.range(0));
   churn(
-      state, live, [&](CUdeviceptr* out) { return allocate(out, size); },
+      state, live, stride, [&](CUdeviceptr* out) { return allocate(out, size); },
       find<decltype(cuMemFree)>("cuMemFree_v2", state.range(0)));
 }
 
@@ -65,7 +67,7 @@ void pooled(benchmark::State& state, size_t live) {
   auto* allocate = find<decltype(cuMemAllocAsync)>("cuMemAllocAsync", state.range(0));
   auto* free = find<decltype(cuMemFreeAsync)>("cuMemFreeAsync", state.range(0));
   churn(
-      state, live, [&](CUdeviceptr* out) { return allocate(out, kSmall, nullptr); },
+      state, live, 0, [&](CUdeviceptr* out) { return allocate(out, kSmall, nullptr); },
       [&](CUdeviceptr block) { return free(block, nullptr); });
 }
 
@@ -93,6 +95,7 @@ void both_ways(benchmark::internal::Benchmark* benchmark) {
 BENCHMARK_CAPTURE(plain, 10, kSmall, 10)->Apply(both_ways);
 BENCHMARK_CAPTURE(plain, 100k, kSmall, 100'000)->Apply(both_ways);
 BENCHMARK_CAPTURE(plain, 1M, kSmall, 1'000'000)->Apply(both_ways)->Iterations(1'000'000);
+BENCHMARK_CAPTURE(plain, scattered, kSmall, 100'000, kScatter)->Apply(both_ways);
 BENCHMARK_CAPTURE(plain, threads, kSmall, 10)->Apply(both_ways)->Threads(2);
 BENCHMARK_CAPTURE(plain, large, kLarge, 10)->Apply(both_ways);
 BENCHMARK_CAPTURE(pooled, 10, 10)->Apply(both_ways);

@@ -34,12 +34,12 @@ class Run:
         cases: str,
         environment: dict[str, str] = CAPPED,
         command: tuple[str | Path, ...] = (PROGRAMS / "bench",),
-        repetitions: int = 15,
+        repetitions: int = 25,
     ) -> None:
         options = [
             f"--benchmark_filter={cases}",
             f"--benchmark_repetitions={repetitions}",
-            "--benchmark_min_time=0.03",
+            "--benchmark_min_time=0.01",
             "--benchmark_enable_random_interleaving",
             "--benchmark_format=json",
         ]
@@ -58,8 +58,8 @@ class Run:
             if result["name"].startswith(f"{case}/")
         )
 
-    def added(self, case: str) -> float:
-        return (self.time(f"{case}/1") - self.time(f"{case}/0")) / self.time("baseline")
+    def added(self, case: str, baseline: str = "baseline/hot") -> float:
+        return (self.time(f"{case}/1") - self.time(f"{case}/0")) / self.time(baseline)
 
     def ratio(self, case: str) -> float:
         return self.time(f"{case}/1") / self.time(f"{case}/0")
@@ -69,14 +69,16 @@ def allocation_rows() -> Iterator[Row]:
     kinds = (("plain", "small"), ("pooled", "pooled"))
     # A process for each size, since the ledger's table never shrinks.
     for size, words, most in (("10", "10", 2), ("100k", "100,000", 2), ("1M", "1,000,000", 4)):
-        run = Run(f"baseline|/{size}/")
+        run = Run(f"/hot|/{size}/")
         for case, kind in kinds:
             yield f"{kind} pair, {words} live blocks", run.added(f"{case}/{size}"), most, "baselines"
-    run = Run("baseline|/threads/|/large/")
+    cold = Run("/scattered").added("plain/scattered", "baseline/scattered")
+    yield "small pair, scattered over 100,000 blocks", cold, 2, "baselines"
+    run = Run("/hot|/threads/|/large/")
     for case, kind in kinds:
         yield f"{kind} pair, two threads", run.added(f"{case}/threads"), 4, "baselines"
     yield "large pair, shallow stack", run.added("plain/large"), 8, "baselines"
-    print(f"(a baseline is {run.time('baseline'):.0f} ns here)")
+    print(f"(a baseline is {run.time('baseline/hot'):.0f} ns here)")
 
     group = CAPPED | {"GPUCAP_GROUP": "bench"}
     with ExitStack() as members:
@@ -85,12 +87,12 @@ def allocation_rows() -> Iterator[Row]:
             member = subprocess.Popen(command, env=group, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             members.enter_context(member)
             assert member.stdout and member.stdout.readline()
-        run = Run("baseline|/10/", group)
+        run = Run("/hot|/10/", group)
     for case, kind in kinds:
         yield f"{kind} pair, in a group of 8", run.added(f"{case}/10"), 4, "baselines"
 
     python = (sys.executable, HERE / "under_python.py", PROGRAMS / "libbench_cases.so")
-    run = Run("baseline|deep", command=python)
+    run = Run("/hot|deep", command=python)
     yield "large pair, 60 native and 30 Python frames", run.added("deep"), 100, "baselines"
 
 
