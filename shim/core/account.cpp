@@ -1,19 +1,6 @@
 #include "core/account.h"
 
-#include <limits>
-
 namespace gpucap {
-namespace {
-
-constexpr Bytes kLargestDefaultReserve = 512 * kMiB;
-constexpr Bytes kUnlimited = std::numeric_limits<Bytes>::max() / 2;
-
-}  // namespace
-
-Bytes reserve_for(const Policy& policy) {
-  if (policy.reserve) return std::min(*policy.reserve, policy.cap.bytes);
-  return policy.default_reserve ? std::min(kLargestDefaultReserve, policy.cap.bytes / 8) : 0;
-}
 
 Usage idle_usage(const Policy& policy) {
   Usage usage;
@@ -40,61 +27,8 @@ void Account::configure(const Policy& policy) {
 
 void Account::attach(Share* share) {
   share_ = share;
-  changed();
-}
-
-Bytes Account::limit(bool for_handle, Bytes& others) {
-  others = share_ ? share_->others(policy_.cap) : 0;
-  if (policy_.cap.source.empty() && policy_.reserve.value_or(0) == 0) return kUnlimited;
-  return less(policy_.cap.bytes, for_handle ? 0 : less(unused_reserve(), held));
-}
-
-Grant Account::admit(Need need, bool for_handle, bool just_read) {
-  Bytes others = 0;
-  const Bytes allowed = limit(for_handle, others);
-  const Bytes taken = used() + pending_ + others;
-  if (taken + need.least > allowed) [[unlikely]] {
-    const bool could_fit = pending_ && taken - pending_ + need.least <= allowed;
-    return {could_fit ? Verdict::contended : Verdict::refused};
-  }
-  const Grant grant{Verdict::granted, for_handle, taken + need.most > allowed,
-                    std::min(need.most, allowed - taken)};
-  // Readings come at halving distances from the cap, and never in a steady loop.
-  const Bytes reach = taken + grant.reserved;
-  if (reach > highest_request_ || doubt) [[unlikely]] {
-    const bool nearer = reach > highest_request_ && reach > (at_last_reading_ + allowed) / 2;
-    if (!just_read && (nearer || reach + doubt > allowed)) return {Verdict::read_first};
-    highest_request_ = std::max(highest_request_, reach);
-  }
-  if (share_ && share_->raise(reach - others)) {
-    const Bytes mine = reach - others;
-    const Bytes allowed_now = limit(for_handle, others);
-    if (mine + others > allowed_now) {
-      share_->publish(used() + pending_, used(), peak_);
-      return {Verdict::contended};
-    }
-  }
-  pending_ += grant.reserved;
-  admitted_ += need.most;
-  ++in_flight_;
-  return grant;
-}
-
-bool Account::settle(const Grant& grant, Bytes growth) {
-  pending_ -= grant.reserved;
-  --in_flight_;
-  // Another thread may have booked this call's growth of a pool, so a gamble is always checked.
-  if (grant.gamble || growth > grant.reserved) [[unlikely]] {
-    if (share_) share_->raise(used() + pending_);
-    Bytes others = 0;
-    const Bytes allowed = limit(grant.for_handle, others);
-    if (used() + others + (growth > grant.reserved && grant.gamble ? pending_ : 0) > allowed) {
-      ++changes_;
-      return false;
-    }
-  }
-  changed();
-  return true;
+  claims_ = share->in_group();
+  share->publish(used() + pending_, used(), peak_);
 }
 
 void Account::count_refusal() {
@@ -106,7 +40,7 @@ Account::Mark Account::mark() const {
 }
 
 void Account::apply_reading(const Mark& mark, std::optional<Bytes> process_bytes, bool estimated) {
-  const bool clean = mark.quiet && in_flight_ == 0 && mark.changes == changes_;
+  const bool clean = is_current(mark);
   const Bytes overhead =
       less(process_bytes.value_or(0), mark.ceiling + (admitted_ - mark.admitted));
   if (process_bytes && (clean || overhead > overhead_)) set_overhead(overhead, estimated);
@@ -119,12 +53,6 @@ void Account::set_overhead(Bytes overhead, bool estimated) {
   estimated_ = estimated;
   handle_overhead = std::min(handle_overhead, overhead);
   changed();
-}
-
-void Account::changed() {
-  ++changes_;
-  if (used() != noted_) note(used());
-  if (share_) share_->publish(used() + pending_, used(), peak_);
 }
 
 void Account::note(Bytes now_used) {

@@ -58,7 +58,13 @@ struct Usage {
   [[nodiscard]] Bytes visible_total() const { return cap.bytes ? cap.bytes : total; }
 };
 
-Bytes reserve_for(const Policy& policy);
+inline constexpr Bytes kLargestDefaultReserve = 512 * kMiB;
+
+inline Bytes reserve_for(const Policy& policy) {
+  if (policy.reserve) return std::min(*policy.reserve, policy.cap.bytes);
+  return policy.default_reserve ? std::min(kLargestDefaultReserve, policy.cap.bytes / 8) : 0;
+}
+
 // The usage of a process that holds nothing yet.
 Usage idle_usage(const Policy& policy);
 // The lowest cap under which the run so far would have met no refusal.
@@ -92,6 +98,10 @@ class Account {
   void count_refusal();
 
   [[nodiscard]] Mark mark() const;
+  // Whether no call has overlapped the time since `mark`.
+  [[nodiscard]] bool is_current(const Mark& mark) const {
+    return mark.quiet && in_flight_ == 0 && mark.changes == changes_;
+  }
   // Takes what the driver charges beyond the tracked memory as overhead. A reading that overlapped
   // a call can only show that the overhead has grown. One that failed counts as taken.
   void apply_reading(const Mark& mark, std::optional<Bytes> process_bytes, bool estimated);
@@ -130,7 +140,72 @@ class Account {
   Bytes highest_request_ = 0, at_last_reading_ = 0;
   uint64_t changes_ = 0, in_flight_ = 0;
   bool estimated_ = false;
+  bool claims_ = false;  // it is in a group
   History history_;
 };
+
+// These run for every allocation, so the ledger inlines them.
+
+inline Bytes Account::limit(bool for_handle, Bytes& others) {
+  others = share_ ? share_->others(policy_.cap) : 0;
+  if (policy_.cap.source.empty() && policy_.reserve.value_or(0) == 0) return ~Bytes{0} / 2;
+  return less(policy_.cap.bytes, for_handle ? 0 : less(unused_reserve(), held));
+}
+
+inline Grant Account::admit(Need need, bool for_handle, bool just_read) {
+  Bytes others = 0;
+  const Bytes allowed = limit(for_handle, others);
+  const Bytes taken = used() + pending_ + others;
+  if (taken + need.least > allowed) [[unlikely]] {
+    const bool could_fit = pending_ && taken - pending_ + need.least <= allowed;
+    return {could_fit ? Verdict::contended : Verdict::refused};
+  }
+  const Grant grant{Verdict::granted, for_handle, taken + need.most > allowed,
+                    std::min(need.most, allowed - taken)};
+  // Readings come at halving distances from the cap, and never in a steady loop.
+  const Bytes reach = taken + grant.reserved;
+  if (reach > highest_request_ || doubt) [[unlikely]] {
+    const bool nearer = reach > highest_request_ && reach > (at_last_reading_ + allowed) / 2;
+    if (!just_read && (nearer || reach + doubt > allowed)) return {Verdict::read_first};
+    highest_request_ = std::max(highest_request_, reach);
+  }
+  if (claims_) {
+    const Bytes mine = reach - others;
+    share_->raise(mine);
+    const Bytes allowed_now = limit(for_handle, others);
+    if (mine + others > allowed_now) {
+      share_->publish(used() + pending_, used(), peak_);
+      return {Verdict::contended};
+    }
+  }
+  pending_ += grant.reserved;
+  admitted_ += need.most;
+  ++in_flight_;
+  return grant;
+}
+
+inline bool Account::settle(const Grant& grant, Bytes growth) {
+  pending_ -= grant.reserved;
+  --in_flight_;
+  // Another thread may have booked this call's growth of a pool, so a gamble is always checked.
+  if (grant.gamble || growth > grant.reserved) [[unlikely]] {
+    if (claims_) share_->raise(used() + pending_);
+    Bytes others = 0;
+    const Bytes allowed = limit(grant.for_handle, others);
+    if (used() + others + (growth > grant.reserved && grant.gamble ? pending_ : 0) > allowed) {
+      ++changes_;
+      return false;
+    }
+  }
+  changed();
+  return true;
+}
+
+inline void Account::changed() {
+  ++changes_;
+  const bool differs = used() != noted_;
+  if (differs) note(used());
+  if (share_ && (differs || claims_)) share_->publish(used() + pending_, used(), peak_);
+}
 
 }  // namespace gpucap

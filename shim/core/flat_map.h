@@ -71,10 +71,12 @@ class FlatMap {
     return mix_hash(0, key) * 0xD6E8'FEB8'6659'FD93 >> shift_;
   }
 
-  [[nodiscard]] size_t probe(uint64_t key) const {
+  size_t probe(uint64_t key) {
+    // Calls come in runs on one page, one pool or one block.
+    if (cells_[recent_].key == key) return recent_;
     size_t index = home(key);
     while (cells_[index].key && cells_[index].key != key) index = (index + 1) & mask_;
-    return index;
+    return recent_ = index;
   }
 
   [[gnu::noinline]] void grow() {
@@ -88,7 +90,7 @@ class FlatMap {
   }
 
   std::vector<Cell> cells_;
-  size_t size_ = 0, mask_ = 0;
+  size_t size_ = 0, mask_ = 0, recent_ = 0;
   int shift_ = 0;
 };
 

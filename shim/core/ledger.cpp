@@ -27,6 +27,8 @@ uint64_t page_key(uint64_t page, const Block& block) {
 
 }  // namespace
 
+void Ledger::open_account(int device) { accounts_[device] = std::make_unique<Account>(clock_); }
+
 FlatMap<Block>& Ledger::blocks_of(Kind kind) {
   const Space space = kind == Kind::array      ? Space::array
                       : kind == Kind::physical ? Space::physical
@@ -36,10 +38,11 @@ FlatMap<Block>& Ledger::blocks_of(Kind kind) {
 
 Need Ledger::need_of(const Request& request, const Account& account) {
   const Bytes size = std::min(request.size, kHuge);
-  
+
   if (request.kind == Kind::pooled) {
     const Pool* pool = pools_.find(request.owner);
-    const Bytes idle = pool ? less(pool->reserved, less(pool->live, request.reusable) + pool->promised) : 0;
+    const Bytes idle =
+        pool ? less(pool->reserved, less(pool->live, request.reusable) + pool->promised) : 0;
     const Bytes missing = less(size, idle);
     const Bytes whole = round_up(std::max(size, request.at_most), kPoolStep);
     // Memory that looks idle may have gone back to the device at a synchronisation.
@@ -55,9 +58,10 @@ Need Ledger::need_of(const Request& request, const Account& account) {
   return {pages, pages};
 }
 
-Grant Ledger::admit(const Request& request) {
+[[gnu::flatten]] Grant Ledger::admit(const Request& request) {
   return with(request.device, [&](Account& account) {
-    const Grant grant = account.admit(need_of(request, account), request.for_handle, request.just_read);
+    const Grant grant =
+        account.admit(need_of(request, account), request.for_handle, request.just_read);
     if (request.kind == Kind::pooled && grant.verdict == Verdict::granted) {
       Pool& pool = pools_[request.owner];
       pool.device = request.device;
@@ -67,7 +71,8 @@ Grant Ledger::admit(const Request& request) {
   });
 }
 
-bool Ledger::commit(const Request& request, const Grant& grant, uint64_t key, PoolReading reading) {
+[[gnu::flatten]] bool Ledger::commit(const Request& request, const Grant& grant, uint64_t key,
+                                     PoolReading reading) {
   const Locked locked(lock_);
   Account& account = *accounts_[request.device];
   const Bytes before = account.tracked;
@@ -84,7 +89,8 @@ bool Ledger::commit(const Request& request, const Grant& grant, uint64_t key, Po
   if (key) {
     Block& block = blocks_of(request.kind)[key];
     // The driver has reused the key, so the old block went by a route that no hook saw.
-    if (block.size) credit(key, block);
+    if (block.size) [[unlikely]]
+      replace(key, block);
     block = Block{std::min(request.size, kHuge),
                   static_cast<Bytes>(request.device),
                   Bytes{request.for_handle && request.kind != Kind::held},
@@ -108,14 +114,15 @@ void Ledger::end_promise(const Request& request) {
   if (Pool* pool = pools_.find(request.owner)) pool->promised = less(pool->promised, request.size);
 }
 
-std::optional<Block> Ledger::detach(Space space, uint64_t key) {
+[[gnu::flatten]] std::optional<Block> Ledger::detach(Space space, uint64_t key) {
   const Locked locked(lock_);
   const auto block = blocks_[static_cast<int>(space)].take(key);
   if (block) accounts_[block->device]->begin_free();
   return block;
 }
 
-void Ledger::finish_free(uint64_t key, const Block& block, bool freed, bool deferred) {
+[[gnu::flatten]] void Ledger::finish_free(uint64_t key, const Block& block, bool freed,
+                                          bool deferred) {
   const Locked locked(lock_);
   Account& account = *accounts_[block.device];
   account.end_free();
@@ -192,6 +199,8 @@ void Ledger::credit(uint64_t key, const Block& block) {
   if (block.for_handle) account.handle_blocks -= block.size;
 }
 
+void Ledger::replace(uint64_t key, const Block& block) { credit(key, block); }
+
 void Ledger::drop_context(uint64_t context) {
   const Locked locked(lock_);
   for (FlatMap<Block>& blocks : blocks_) {
@@ -231,7 +240,10 @@ void Ledger::resize(Pool& pool, PoolReading reading) {
   if (!reading.reserved || reading.ticket < pool.ticket) return;
   pool.live = reading.in_use.value_or(pool.live);
   // A pool that shrinks under a request that relies on it will grow back.
-  const Bytes relied_on = pool.promised ? std::min(pool.reserved, *reading.reserved + round_up(pool.promised, kPoolStep)) : 0;
+  const Bytes relied_on =
+      pool.promised
+          ? std::min(pool.reserved, *reading.reserved + round_up(pool.promised, kPoolStep))
+          : 0;
   const Bytes reserved = std::max(*reading.reserved, relied_on);
   accounts_[pool.device]->tracked += reserved - pool.reserved;
   pool.reserved = reserved;

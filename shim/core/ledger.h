@@ -72,7 +72,8 @@ class Ledger {
   template <typename Use>
   auto with(int device, const Use& use) {
     const Locked locked(lock_);
-    if (!accounts_[device]) accounts_[device] = std::make_unique<Account>(clock_);
+    if (!accounts_[device]) [[unlikely]]
+      open_account(device);
     return use(*accounts_[device]);
   }
   Usage usage(int device) {
@@ -125,17 +126,19 @@ class Ledger {
  private:
   struct Pool {
     Bytes reserved, live;
-    Bytes promised;  // to requests under way, which may be relying on idle memory
+    Bytes promised;    // to requests under way, which may be relying on idle memory
     Bytes sizes_seen;  // ORed together: the lowest bit is the step by which the pool grows
     uint64_t ticket;
     int device;
     bool destroyed;
   };
 
+  [[gnu::noinline]] void open_account(int device);
   FlatMap<Block>& blocks_of(Kind kind);
   Need need_of(const Request& request, const Account& account);
   void charge(uint64_t key, const Block& block);
   void credit(uint64_t key, const Block& block);
+  [[gnu::noinline]] void replace(uint64_t key, const Block& block);
   void resize(Pool& pool, PoolReading reading);
   void rename_pool(uint64_t from, uint64_t to);
   void retire_if_empty(uint64_t key, const Pool& pool);

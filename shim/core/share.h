@@ -12,9 +12,10 @@ class Share {
 
   // What the group's other members claim. Updates `cap` if it has been changed from outside.
   virtual Bytes others(Cap& cap) = 0;
-  // Announces a higher claim. True if others() must now be asked again: of two members that both
-  // raise and then look, at least one sees the other.
-  virtual bool raise(Bytes claim) = 0;
+  [[nodiscard]] virtual bool in_group() const = 0;
+  // Announces a higher claim to the group, after which others() is asked again: of two members that
+  // both raise and then look, at least one sees the other.
+  virtual void raise(Bytes claim) = 0;
   virtual void publish(Bytes claim, Bytes used, Bytes peak) = 0;
   virtual void count_refusal() = 0;
 };

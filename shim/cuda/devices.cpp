@@ -97,7 +97,7 @@ void start_using(Process& process, Device& device) {
   process.fix_settings();
   // These use the loader, so no other thread is kept waiting for them.
   if (!device.nvml) device.nvml = process.nvml.find(device.uuid);
-  load_libunwind();
+
   detect_python();
   const Policy policy = policy_for(process, device.ordinal, device.total);
   do_once(device.claimed, device.in_use, [&] {

@@ -87,7 +87,11 @@ bool take_reading(Process& process, Device& device) {
   const auto mark =
       process.ledger.with(device.ordinal, [](Account& account) { return account.mark(); });
   std::optional<Bytes> own;
-  if (process.nvml_pid) own = bytes_of(process.nvml.processes(device.nvml), process.nvml_pid);
+  const auto listed = process.nvml.processes(device.nvml);
+  if (process.nvml_pid) own = bytes_of(listed, process.nvml_pid);
+  // Even where NVML gives no figures, it may show that there are others to explain a change.
+  const bool crowded = listed && listed->size() > 1;
+  const bool was_crowded = device.crowded.exchange(crowded);
   const Bytes contexts = device.context_costs;
   const auto memory = own || !contexts ? std::nullopt : whole_device(process, device);
   // A pool that shrank meanwhile must spoil the reading, and not hide overhead.
@@ -98,7 +102,10 @@ bool take_reading(Process& process, Device& device) {
     const Bytes bound = std::max(contexts, kLargestGuess);
     Bytes guess = std::max(less(memory->used(), device.foreign + mark.ceiling), contexts);
     // Memory that outlives its free explains more than the bound. Beyond that it is a neighbour's.
-    if (guess > std::max(bound, account.overhead()) + account.doubt) {
+    if (crowded || was_crowded) {
+      guess = std::min(guess, account.overhead() + account.doubt);
+      if (account.is_current(mark)) device.foreign = less(memory->used(), mark.ceiling + guess);
+    } else if (guess > std::max(bound, account.overhead()) + account.doubt) {
       guess = device.nvml ? std::min(bound, account.overhead()) : bound;
     }
     account.apply_reading(mark, mark.ceiling + guess, true);

@@ -34,6 +34,7 @@ struct Device {
   std::atomic<nvmlDevice_t> nvml{nullptr};
   std::atomic<bool> claimed{false}, in_use{false};  // by start_using: begun, and finished
   std::atomic<bool> said_overfull{false};
+  std::atomic<bool> crowded{false};  // NVML listed others at the last reading
   std::atomic<CUcontext> primary{nullptr};
   std::atomic<Millis> readings_due{0};  // when the readings so far are paid for
   // For estimates: what others held when the last context was made, and what contexts cost then.
@@ -87,7 +88,7 @@ struct Process {
   Flood flood;
   Nvml nvml;
   Log log;
-  HelperThread python_helper, callback_helper, version_helper;
+  HelperThread python_helper, callback_helper, loader_helper;
 
   bool forked_after_init = false;
   std::atomic<Status> init_status{-1};    // of the last cuInit

@@ -59,7 +59,8 @@ Facts gather(Process& process, const Incident& incident, std::vector<LoadedLibra
   facts.shortage = incident.shortage;
   facts.too_little = incident.too_little;
   // A library may fail before it gets as far as the driver.
-  facts.driver_found = driver.bound() || find_in("libcuda.so", "cuInit") || process.nvml.device_count();
+  facts.driver_found =
+      driver.bound() || find_in("libcuda.so", "cuInit") || process.nvml.device_count();
   facts.forked = is_forked(process);
   facts.init_status = process.init_status;
   facts.driver_error = driver.error_name(facts.init_status);
@@ -86,7 +87,7 @@ Facts gather(Process& process, const Incident& incident, std::vector<LoadedLibra
   const Status error =
       !incident.for_handle && is_sticky(incident.status) ? incident.status : sticky_error(process);
   if (error) facts.sticky_error = driver.error_name(error);
-  Versions versions = inspect_versions(process.version_helper);
+  Versions versions = inspect_versions(process.loader_helper);
   libraries = std::move(versions.libraries);
   facts.version_conflict = versions.conflict;
   facts.mixed_libraries = versions.mixed;
@@ -178,6 +179,7 @@ void report(Process& process, const Incident& incident) {
   const LogLevel level =
       is_probe_without_gpu(process, incident, cause) ? LogLevel::info : LogLevel::error;
 
+  if (process.logs(level)) load_libunwind(process.loader_helper);
   const std::vector<PythonFrame> python = python_stack();
   Failure failure{pthread_self(),
                   steady_now(),

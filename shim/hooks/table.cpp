@@ -30,7 +30,7 @@ struct Dispatch<kHandler> {
   using Arg = std::tuple_element_t<kIndex, std::tuple<Args...>>;
 
   // The host may throw or cancel through here. Only gpucap's own lack of host memory stops here.
-  [[gnu::noinline]] static Status run(Args... args, Call& call) {
+  [[gnu::always_inline]] static Status run(Args... args, Call& call) {
     const Real<Args...> real(call);
     if (this_thread.bypass) return reinterpret_cast<Status (*)(Args...)>(call.function)(args...);
     const Scoped inside(this_thread.bypass, true);

@@ -44,6 +44,7 @@ void* HelperThread::main(void* argument) {
 
 HelperThread::Outcome HelperThread::run(std::function<void(Job&)> work, Millis to_begin,
                                         Millis to_finish) {
+  const NoCancel no_cancel;
   const auto job = std::make_shared<Job>();
   job->work_ = std::move(work);
   job->busy_ = busy_;
@@ -64,7 +65,7 @@ HelperThread::Outcome HelperThread::run(std::function<void(Job&)> work, Millis t
     return Outcome::not_started;
   }
   std::ignore = owner.release();
-  pthread_detach(thread);
+  
 
   wait_for(to_begin, [&] { return job->state_ != Job::queued; });
   Job::State expected = Job::queued;
@@ -74,6 +75,11 @@ HelperThread::Outcome HelperThread::run(std::function<void(Job&)> work, Millis t
     outcome = done ? Outcome::done : Outcome::still_running;
   }
   stuck_ = outcome != Outcome::done;
+  // A join also shows a host's ThreadSanitizer that the work came first. It is timed, since the
+  // thread's exit runs the host's destructors.
+  const Millis soon = wall_now() + 100;
+  const timespec deadline = {soon / 1000, soon % 1000 * 1'000'000};
+  if (outcome != Outcome::done || pthread_timedjoin_np(thread, nullptr, &deadline) != 0) pthread_detach(thread);
   return outcome;
 }
 

@@ -25,13 +25,17 @@ namespace {
 // doubt.
 class Libunwind {
  public:
-  void load() {
+  void load(HelperThread& helper) {
+    constexpr Millis kPatience = 200;
     // libunwind frees its per-thread cache after ThreadSanitizer has torn the thread down.
     if (tried_.exchange(true) || find_anywhere("__tsan_init")) return;
-    const KeepDlerror keep;
-    if (void* library = open_privately("libunwind.so.8")) {
-      backtrace_ = reinterpret_cast<Backtrace>(libc_dlsym(library, "unw_backtrace"));
-    }
+    const auto work = [this](HelperThread::Job& job) {
+      job.begin();
+      if (void* library = open_privately("libunwind.so.8")) {
+        backtrace_ = reinterpret_cast<Backtrace>(libc_dlsym(library, "unw_backtrace"));
+      }
+    };
+    helper.run(work, kPatience, kPatience);
   }
 
   // Returns the number of frames, or 0 when another unwinder must do it.
@@ -140,7 +144,7 @@ std::string demangle(const std::string& name, size_t stack) {
 
 }  // namespace
 
-void load_libunwind() { libunwind.load(); }
+void load_libunwind(HelperThread& helper) { libunwind.load(helper); }
 
 void prime_unwinder() {
   walk_frames([](uintptr_t, uintptr_t) { return false; });

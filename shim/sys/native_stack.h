@@ -7,13 +7,15 @@
 #include <vector>
 
 #include "base/event.h"
+#include "sys/helper_thread.h"
 
 namespace gpucap {
 
 inline constexpr size_t kNativeDepth = 80;
 
-// Opens libunwind. To be called where the driver uses the loader too, and not amid a failure.
-void load_libunwind();
+// Opens libunwind on first need. On a helper, since the loader may be busy with a constructor that
+// is waiting for this thread.
+void load_libunwind(HelperThread& helper);
 
 // The unwinder linked into gpucap must have run once before an exception or a cancellation that
 // the host's unwinder drives passes through a hook.

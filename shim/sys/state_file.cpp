@@ -136,7 +136,16 @@ StateFile::Opened StateFile::attach(const std::string& directory,
 }
 
 std::string StateFile::take_slot(int fd, std::string_view group) {
+  const uint64_t pid_namespace = own_pid_namespace();
+  const pid_t pid = getpid();
   for (size_t index = 0; index < state::kSlots; ++index) {
+    // Asking for a lock takes time in proportion to the locks held, so pass over likely owners.
+    const state::Slot& slot = layout_->slots[index];
+    const bool plenty = layout_->slots_in_use() < state::kSlots;
+    const auto owner = static_cast<pid_t>(slot.pid);
+    if (plenty && slot.token && slot.pid_namespace == pid_namespace && owner > 0 && owner != pid &&
+        getpgid(owner) >= 0)
+      continue;
     struct flock lock = slot_lock(index);
     if (fcntl(fd, kSetOpenFileLock, &lock) != 0) {
       if (errno == EAGAIN || errno == EACCES) continue;
@@ -145,8 +154,8 @@ std::string StateFile::take_slot(int fd, std::string_view group) {
     own_ = &layout_->slots[index];
     own_->token = 0;
     memset(static_cast<void*>(own_), 0, sizeof *own_);
-    own_->pid = getpid();
-    own_->pid_namespace = own_pid_namespace();
+    own_->pid = pid;
+    own_->pid_namespace = pid_namespace;
     group.copy(own_->group, kMaxGroupName);
     uint64_t seen = layout_->in_use;
     while (seen <= index && !layout_->in_use.compare_exchange_weak(seen, index + 1)) {

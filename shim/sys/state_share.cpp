@@ -53,12 +53,6 @@ Bytes StateShare::others(Cap& cap) {
   return sum;
 }
 
-bool StateShare::raise(Bytes claim) {
-  if (group_.empty()) return false;
-  entry_.claim = claim;
-  return true;
-}
-
 void StateShare::publish(Bytes claim, Bytes used, Bytes peak) {
   entry_.claim.store(claim, std::memory_order_release);
   entry_.used.store(used, std::memory_order_relaxed);

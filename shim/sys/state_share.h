@@ -12,7 +12,8 @@ class StateShare final : public Share {
   StateShare(const StateFile& file, size_t ordinal, const Uuid& uuid, const Policy& policy);
 
   Bytes others(Cap& cap) override;
-  bool raise(Bytes claim) override;
+  [[nodiscard]] bool in_group() const override { return !group_.empty(); }
+  void raise(Bytes claim) override { entry_.claim = claim; }
   void publish(Bytes claim, Bytes used, Bytes peak) override;
   void count_refusal() override { ++entry_.refusals; }
 
