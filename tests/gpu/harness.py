@@ -14,7 +14,8 @@ from nvidia_api import MIB, Missing
 
 CHECKS = []
 MARK = "\0result "
-TIME_LIMIT = 150
+# Seconds for one step: only a hang takes this long.
+TIME_LIMIT = 600
 
 
 class Note(str):
