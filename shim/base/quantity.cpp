@@ -150,7 +150,10 @@ std::string format_size(Bytes size) {
   constexpr const char* kNames[] = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   int power = 0;
   long double value = static_cast<long double>(size) / kKiB;
-  for (; value >= 1023.5L; value /= kKiB) ++power;
+  while (value >= 1023.5L) {
+    value /= kKiB;
+    ++power;
+  }
   const int hundredths = static_cast<int>(value * 200 + 1) / 2;
   if (power < 2 && (hundredths >= 1000 || hundredths % 100 == 0)) {
     return strf("%d %s", (hundredths + 50) / 100, kNames[power]);

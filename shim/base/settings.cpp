@@ -17,7 +17,7 @@ constexpr std::string_view kBuildCache = "GPUCAP_CACHE";  // read by tools/check
 
 template <typename T, typename Field>
 std::string store(const Parsed<T>& parsed, Field& field) {
-  if (parsed.value) field = *parsed.value;
+  if (parsed.value) field = T{*parsed.value};
   return parsed.problem;
 }
 

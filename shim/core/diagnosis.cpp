@@ -187,7 +187,7 @@ const char* name_of(Cause cause) {
 
 Cause cause_of(const Facts& facts) {
   if (facts.forked) return Cause::forked;
-  if ( means_no_device(facts.init_status)) return Cause::no_device;
+  if (means_no_device(facts.init_status)) return Cause::no_device;
   if (!facts.sticky_error.empty()) return Cause::earlier_error;
   if (facts.device_busy) return Cause::device_busy;
   if (facts.shortage) return facts.shortage->by_cap ? Cause::cap : Cause::device_full;

@@ -7,7 +7,9 @@ namespace gpucap {
 namespace {
 
 Request request_for(int device, const GraphPlans::Demand& demand) {
-  return {device, Kind::pooled, demand.peak, graph_pool(device), demand.total, demand.launched ? demand.live : 0};
+  return {device,       Kind::pooled,
+          demand.peak,  graph_pool(device),
+          demand.total, demand.launched ? demand.live : 0};
 }
 
 // Holds room on every device of the plan from `next` on, and calls `upload` once all of it is held.
@@ -20,7 +22,8 @@ Status hold_room(Process& process, const char* api, CUstream stream, const Graph
   const Status status = allocate(
       process, api, request,
       [&] {
-        const Status inner = hold_room(process, api, stream, plan, std::next(next), promises, upload);
+        const Status inner =
+            hold_room(process, api, stream, plan, std::next(next), promises, upload);
         return Allocated{inner, 0, 0, read_pool(process, request.owner)};
       },
       [&](uint64_t) {
@@ -67,17 +70,21 @@ Status add_graph_allocation(Process& process, const char* api, CUgraph graph, in
   size = std::min(size, kHuge);
   const GraphPlans::Demand demand = process.graphs.plan(graph)[device].with(size);
   // A node cannot be taken back, so the question is settled before it is made.
-  const Status status = with_room(process, api, nullptr, {{device, demand}}, [] { return CUDA_SUCCESS; },
-                                  [&] { return uncharged(process, api, size, add()); });
+  const Status status = with_room(
+      process, api, nullptr, {{device, demand}}, [] { return CUDA_SUCCESS; },
+      [&] { return uncharged(process, api, size, add()); });
   if (status == CUDA_SUCCESS) process.graphs.add_allocation(graph, *address, device, size);
   return status;
 }
 
-Status use_graph(Process& process, const char* api, CUgraphExec graph, CUstream stream, const std::function<Status()>& use) {
+Status use_graph(Process& process, const char* api, CUgraphExec graph, CUstream stream,
+                 const std::function<Status()>& use) {
   const GraphPlans::Plan plan = process.graphs.plan(graph);
   // A launch under capture runs nothing.
   if (plan.empty() || capturing_graph(process, stream)) return use();
-  return with_room(process, api, stream ? stream : CU_STREAM_LEGACY, plan, [&] { return driver.cuGraphUpload(graph, stream); }, use);
+  return with_room(
+      process, api, stream ? stream : CU_STREAM_LEGACY, plan,
+      [&] { return driver.cuGraphUpload(graph, stream); }, use);
 }
 
 }  // namespace gpucap

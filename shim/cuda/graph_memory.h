@@ -23,6 +23,7 @@ Status add_graph_allocation(Process& process, const char* api, CUgraph graph, in
 
 // Calls `use`, which launches or uploads the graph, if the graph's memory fits. A launch cannot be
 // taken back, so an upload comes first to show what the driver really takes.
-Status use_graph(Process& process, const char* api, CUgraphExec graph, CUstream stream, const std::function<Status()>& use);
+Status use_graph(Process& process, const char* api, CUgraphExec graph, CUstream stream,
+                 const std::function<Status()>& use);
 
 }  // namespace gpucap

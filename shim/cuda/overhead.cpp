@@ -97,7 +97,7 @@ bool take_reading(Process& process, Device& device) {
   // A pool that shrank meanwhile must spoil the reading, and not hide overhead.
   read_pools(process, device);
   process.ledger.with(device.ordinal, [&](Account& account) {
-    if (own) return account.apply_reading(mark, *own, false);
+    if (own) return account.apply_reading(mark, own, false);
     if (!memory) return account.apply_reading(mark, std::nullopt, true);
     const Bytes bound = std::max(contexts, kLargestGuess);
     Bytes guess = std::max(less(memory->used(), device.foreign + mark.ceiling), contexts);

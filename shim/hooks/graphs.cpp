@@ -144,7 +144,8 @@ Status instantiate_with_params(Real<CUgraphExec*, CUgraph, CUDA_GRAPH_INSTANTIAT
   Status status = instantiated(process, real(out, graph, parameters), out, graph);
   if (status != CUDA_SUCCESS) return status;
   CUstream stream = real.resolve(parameters->hUploadStream);
-  status = use_graph(process, real.name(), *out, stream, [&] { return driver.cuGraphUpload(*out, stream); });
+  status = use_graph(process, real.name(), *out, stream,
+                     [&] { return driver.cuGraphUpload(*out, stream); });
   if (status != CUDA_SUCCESS) {
     process.graphs.assign(*out, nullptr);
     driver.cuGraphExecDestroy(std::exchange(*out, nullptr));
@@ -156,7 +157,8 @@ Status instantiate_with_params(Real<CUgraphExec*, CUgraph, CUDA_GRAPH_INSTANTIAT
 Status graph_upload(Real<CUgraphExec, CUstream> real, CUgraphExec graph, CUstream stream) {
   Process& process = real.process();
   if (!process.graphs.any()) return real(graph, stream);
-  return use_graph(process, real.name(), graph, real.resolve(stream), [&] { return real(graph, stream); });
+  return use_graph(process, real.name(), graph, real.resolve(stream),
+                   [&] { return real(graph, stream); });
 }
 
 Status graph_launch(Real<CUgraphExec, CUstream> real, CUgraphExec graph, CUstream stream) {

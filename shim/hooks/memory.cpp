@@ -17,7 +17,7 @@ Bytes product(Bytes a, Bytes b) {
 // `call` leaves an address in `*out`. What the driver will reject anyway is left to the driver.
 template <typename Address, typename Call>
 Status allocate_linear(Process& process, const char* api, Kind kind, Address* out, Bytes size,
-                        const Call& call) {
+                       const Call& call) {
   const Place place = out && size ? current_place(process) : Place{};
   if (!place) [[unlikely]]
     return uncharged(process, api, size, call().status);
@@ -44,8 +44,7 @@ template <typename Address, typename Size>
 Status allocate_pitched(Real<Address*, Size*, Size, Size, unsigned> real, Address* out, Size* pitch,
                         Size width, Size height, unsigned element) {
   return allocate_linear(real.process(), real.name(), Kind::plain, pitch ? out : nullptr,
-                         product(round_up(width, kPitchAlignment), height),
-                         [&] {
+                         product(round_up(width, kPitchAlignment), height), [&] {
                            Allocated made = result(real(out, pitch, width, height, element), out);
                            if (made.key && pitch) made.size = product(*pitch, height);
                            return made;

@@ -65,7 +65,6 @@ HelperThread::Outcome HelperThread::run(std::function<void(Job&)> work, Millis t
     return Outcome::not_started;
   }
   std::ignore = owner.release();
-  
 
   wait_for(to_begin, [&] { return job->state_ != Job::queued; });
   Job::State expected = Job::queued;
@@ -79,7 +78,8 @@ HelperThread::Outcome HelperThread::run(std::function<void(Job&)> work, Millis t
   // thread's exit runs the host's destructors.
   const Millis soon = wall_now() + 100;
   const timespec deadline = {soon / 1000, soon % 1000 * 1'000'000};
-  if (outcome != Outcome::done || pthread_timedjoin_np(thread, nullptr, &deadline) != 0) pthread_detach(thread);
+  if (outcome != Outcome::done || pthread_timedjoin_np(thread, nullptr, &deadline) != 0)
+    pthread_detach(thread);
   return outcome;
 }
 

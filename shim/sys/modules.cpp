@@ -107,7 +107,8 @@ std::string Module::head() const {
   for (int i = 0; i < info_.dlpi_phnum; ++i) {
     const ElfW(Phdr)& header = info_.dlpi_phdr[i];
     if (header.p_type != PT_LOAD || header.p_offset != 0 || !(header.p_flags & PF_R)) continue;
-    return {reinterpret_cast<const char*>(bias() + header.p_vaddr), std::min<size_t>(header.p_filesz, 1024)};
+    return {reinterpret_cast<const char*>(bias() + header.p_vaddr),
+            std::min<size_t>(header.p_filesz, 1024)};
   }
   return {};
 }

@@ -21,9 +21,8 @@ namespace {
 TEST(CallSites, StacksOfOneDepthAreToldApart) {
   Ledger ledger([] { return Millis{0}; });
   CallSites sites(ledger);
-  std::vector<uint64_t> ids;
-  for (int i = 0; i < 6; ++i)
-    ids.push_back((i % 2 ? stacks_test::left : stacks_test::right)(sites));
+  std::vector<uint64_t> ids(6);
+  for (int i = 0; i < 6; ++i) ids[i] = (i % 2 ? stacks_test::left : stacks_test::right)(sites);
   EXPECT_NE(ids[0], ids[1]);
   for (size_t i = 2; i < ids.size(); ++i) EXPECT_EQ(ids[i], ids[i - 2]);
 }

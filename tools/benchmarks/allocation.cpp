@@ -24,7 +24,8 @@ Function* find(const char* name, bool hooked) {
 // Frees one of the live blocks and allocates it again: the newest, or with a large enough `stride`,
 // one that has left the processor's caches.
 template <typename Allocate, typename Free>
-void churn(benchmark::State& state, size_t live, size_t stride, const Allocate& allocate, const Free& free) {
+void churn(benchmark::State& state, size_t live, size_t stride, const Allocate& allocate,
+           const Free& free) {
   std::vector<CUdeviceptr> blocks(live);
   int failures = 0;
   for (CUdeviceptr& block : blocks) failures |= allocate(&block);
@@ -75,7 +76,7 @@ void pooled(benchmark::State& state, size_t live) {
 template <typename Work>
 [[gnu::noinline]] void descend(int depth, uint64_t path, const Work& work) {
   if (depth == 0) return work();
-  if (path & 1) {
+  if (path & 1) {  // NOLINT(bugprone-branch-clone): the two calls return to different addresses
     descend(depth - 1, path >> 1, work);
     __asm__ volatile("nop");
   } else {

@@ -71,7 +71,12 @@ def allocation_rows() -> Iterator[Row]:
     for size, words, most in (("10", "10", 2), ("100k", "100,000", 2), ("1M", "1,000,000", 4)):
         run = Run(f"/hot|/{size}/")
         for case, kind in kinds:
-            yield f"{kind} pair, {words} live blocks", run.added(f"{case}/{size}"), most, "baselines"
+            yield (
+                f"{kind} pair, {words} live blocks",
+                run.added(f"{case}/{size}"),
+                most,
+                "baselines",
+            )
     cold = Run("/scattered").added("plain/scattered", "baseline/scattered")
     yield "small pair, scattered over 100,000 blocks", cold, 2, "baselines"
     run = Run("/hot|/threads/|/large/")
@@ -84,7 +89,9 @@ def allocation_rows() -> Iterator[Row]:
     with ExitStack() as members:
         for _ in range(7):
             command = [str(PROGRAMS / "bench_worker"), "ready"]
-            member = subprocess.Popen(command, env=group, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            member = subprocess.Popen(
+                command, env=group, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            )
             members.enter_context(member)
             assert member.stdout and member.stdout.readline()
         run = Run("/hot|/10/", group)
