@@ -46,8 +46,7 @@ bool Remedies::apply(Request& request, Verdict verdict, Status& status) {
     return true;
   }
   // The driver would have answered with an earlier kernel's error, which a refusal must not mask.
-  if (const Status earlier = verdict == Verdict::granted ? 0 : sticky_error(process_))
-    status = earlier;
+  if (const Status earlier = verdict == Verdict::granted ? 0 : sticky_error()) status = earlier;
   Incident incident{"alloc_failed", api_, status, &device_};
   incident.requested = request.size;
   if (status == CUDA_ERROR_OUT_OF_MEMORY) {

@@ -85,7 +85,7 @@ Facts gather(Process& process, const Incident& incident, std::vector<LoadedLibra
   if (incident.shortage) return facts;
 
   const Status error =
-      !incident.for_handle && is_sticky(incident.status) ? incident.status : sticky_error(process);
+      !incident.for_handle && is_sticky(incident.status) ? incident.status : sticky_error();
   if (error) facts.sticky_error = driver.error_name(error);
   Versions versions = inspect_versions(process.loader_helper);
   libraries = std::move(versions.libraries);
@@ -152,12 +152,11 @@ void summarise(Process& process, const Device& device) {
 
 }  // namespace
 
-// Asks without synchronising, and without touching a stream while any is being captured.
-Status sticky_error(Process& process) {
+// Touches no stream, since another thread may begin a capture at any moment.
+Status sticky_error() {
   const RelaxedCapture relaxed;
   size_t free = 0, total = 0;
-  Status status = driver.cuMemGetInfo_v2(&free, &total);
-  if (status == CUDA_SUCCESS && !process.captures) status = driver.cuStreamQuery(CU_STREAM_LEGACY);
+  const Status status = driver.cuMemGetInfo_v2(&free, &total);
   return is_sticky(status) ? status : CUDA_SUCCESS;
 }
 

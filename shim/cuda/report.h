@@ -23,7 +23,7 @@ struct Incident {
 };
 
 // The error of an earlier kernel that the current context keeps returning, or 0.
-Status sticky_error(Process& process);
+Status sticky_error();
 
 Cause diagnose(Process& process, const Incident& incident);
 void report(Process& process, const Incident& incident);

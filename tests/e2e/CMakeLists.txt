@@ -41,3 +41,9 @@ target_link_options(e2e_linked PRIVATE -Wl,--export-dynamic-symbol=run_workload)
 set_target_properties(e2e_header PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_compile_options(e2e_header PRIVATE -pedantic-errors)
 add_dependencies(e2e_test gpucap e2e_host e2e_linked e2e_header e2e_threads)
+
+add_library(e2e_future_driver MODULE programs/future_driver.c)
+target_link_options(e2e_future_driver PRIVATE -Wl,-Bsymbolic)
+set_property(SOURCE future_driver_test.cpp
+             PROPERTY COMPILE_DEFINITIONS FUTURE_DRIVER="$<TARGET_FILE:e2e_future_driver>")
+add_dependencies(e2e_test e2e_future_driver)
