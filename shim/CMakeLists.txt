@@ -1,4 +1,5 @@
-add_compile_options(-ffunction-sections -fdata-sections)
+# Vector loads of fields that have just been stored one by one stall the allocation path.
+add_compile_options(-ffunction-sections -fdata-sections -fno-tree-vectorize)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 

@@ -72,7 +72,7 @@ Need Ledger::need_of(const Request& request, const Account& account) {
 }
 
 [[gnu::flatten]] bool Ledger::commit(const Request& request, const Grant& grant, uint64_t key,
-                                     PoolReading reading) {
+                                     const PoolReading& reading) {
   const Locked locked(lock_);
   Account& account = *accounts_[request.device];
   const Bytes before = account.tracked;
@@ -81,22 +81,25 @@ Need Ledger::need_of(const Request& request, const Account& account) {
     pool.device = request.device;
     if (key) pool.promised = less(pool.promised, request.size);
     // With no answer from the driver, assume the worst.
-    if (!reading.reserved) {
-      reading.reserved = std::max(pool.reserved, round_up(pool.live + request.size, kPoolStep));
+    if (reading.reserved) {
+      resize(pool, reading);
+    } else {
+      resize(pool, {reading.ticket,
+                    std::max(pool.reserved, round_up(pool.live + request.size, kPoolStep))});
     }
-    resize(pool, reading);
   }
   if (key) {
-    Block& block = blocks_of(request.kind)[key];
+    Block& entry = blocks_of(request.kind)[key];
     // The driver has reused the key, so the old block went by a route that no hook saw.
-    if (block.size) [[unlikely]]
-      replace(key, block);
-    block = Block{std::min(request.size, kHuge),
-                  static_cast<Bytes>(request.device),
-                  Bytes{request.for_handle && request.kind != Kind::held},
-                  request.kind,
-                  request.owner,
-                  request.site};
+    if (entry.size) [[unlikely]]
+      replace(key, entry);
+    const Block block{std::min(request.size, kHuge),
+                      request.owner,
+                      request.site,
+                      request.device,
+                      request.kind,
+                      request.for_handle && request.kind != Kind::held};
+    entry = block;
     charge(key, block);
   }
   return account.settle(grant, less(account.tracked, before));
@@ -236,7 +239,7 @@ std::vector<uint64_t> Ledger::pools(int device) {
 }
 
 // Every growth is followed by a ticket, so the reading with the highest ticket includes them all.
-void Ledger::resize(Pool& pool, PoolReading reading) {
+void Ledger::resize(Pool& pool, const PoolReading& reading) {
   if (!reading.reserved || reading.ticket < pool.ticket) return;
   pool.live = reading.in_use.value_or(pool.live);
   // A pool that shrinks under a request that relies on it will grow back.
@@ -302,7 +305,7 @@ std::vector<SiteTotal> Ledger::site_totals(std::optional<int> device) {
     const Locked locked(lock_);
     for (FlatMap<Block>& blocks : blocks_) {
       blocks.for_each([&](uint64_t, const Block& block) {
-        if (!block.site || (device && static_cast<int>(block.device) != *device)) return;
+        if (!block.site || (device && block.device != *device)) return;
         SiteTotal& total = by_site[block.site];
         total = {block.site, total.bytes + block.size, total.blocks + 1};
       });

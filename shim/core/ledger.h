@@ -27,12 +27,12 @@ enum class Kind : uint8_t {
 enum class Space : uint8_t { address, array, physical };
 
 struct Block {
-  Bytes size : 52;
-  Bytes device : 7;
-  Bytes for_handle : 1;
-  Kind kind : 4;
+  Bytes size;
   uint64_t owner;  // its context or pool
   uint64_t site;   // the call site, or 0
+  int device;
+  Kind kind;
+  bool for_handle;
 };
 
 struct Request {
@@ -83,7 +83,8 @@ class Ledger {
   // Admit, call the driver, then commit or cancel. When commit returns false, the block is on the
   // books but does not fit, and the caller must free it. A pooled key of 0 books the pool alone.
   Grant admit(const Request& request);
-  bool commit(const Request& request, const Grant& grant, uint64_t key, PoolReading pool = {});
+  bool commit(const Request& request, const Grant& grant, uint64_t key,
+              const PoolReading& pool = {});
   void cancel(const Request& request, const Grant& grant);
 
   void end_promise(const Request& request);
@@ -139,7 +140,7 @@ class Ledger {
   void charge(uint64_t key, const Block& block);
   void credit(uint64_t key, const Block& block);
   [[gnu::noinline]] void replace(uint64_t key, const Block& block);
-  void resize(Pool& pool, PoolReading reading);
+  void resize(Pool& pool, const PoolReading& reading);
   void rename_pool(uint64_t from, uint64_t to);
   void retire_if_empty(uint64_t key, const Pool& pool);
 

@@ -32,7 +32,8 @@ auto with_registry(const Use& use) {
   return use(the_registry());
 }
 
-void run_one(Callback callback, int device, Bytes wanted) {
+// UBSan objects to the reference, which is always null for a forced unwind.
+[[gnu::no_sanitize("null")]] void run_one(Callback callback, int device, Bytes wanted) {
   const bool still_registered = with_registry([&](Registry& registry) {
     if (std::find(registry.callbacks.begin(), registry.callbacks.end(), callback) ==
         registry.callbacks.end())

@@ -20,7 +20,7 @@ Status hold_room(Process& process, const char* api, CUstream stream, const Graph
   if (next == plan.end()) return upload();
   const Request request = request_for(next->first, next->second);
   const Status status = allocate(
-      process, api, request,
+      process, api, Request(request),
       [&] {
         const Status inner =
             hold_room(process, api, stream, plan, std::next(next), promises, upload);

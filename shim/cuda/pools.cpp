@@ -4,15 +4,14 @@
 
 namespace gpucap {
 
-PoolReading read_graph_pool(PoolReading reading, int device) {
+PoolReading read_graph_pool(uint64_t ticket, int device) {
   const auto get = [&](CUgraphMem_attribute attribute) {
     cuuint64_t bytes = 0;
     const Status status = driver.cuDeviceGetGraphMemAttribute(device, attribute, &bytes);
     return status == CUDA_SUCCESS ? std::optional<Bytes>(bytes) : std::nullopt;
   };
-  reading.reserved = get(CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT);
-  reading.in_use = get(CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT);
-  return reading;
+  return {ticket, get(CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT),
+          get(CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT)};
 }
 
 void read_pools(Process& process, const Device& device) {

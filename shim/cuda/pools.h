@@ -9,19 +9,18 @@ namespace gpucap {
 inline constexpr uint64_t kGraphPools = uint64_t{1} << 62;
 constexpr uint64_t graph_pool(int device) { return kGraphPools | device; }
 
-PoolReading read_graph_pool(PoolReading reading, int device);
+PoolReading read_graph_pool(uint64_t ticket, int device);
 
 inline PoolReading read_pool(Process& process, uint64_t pool) {
-  PoolReading reading{process.ledger.draw_ticket(), {}};
+  const uint64_t ticket = process.ledger.draw_ticket();
   // Relaxed always, since another thread may begin a capture at any moment.
   const RelaxedCapture relaxed;
-  if (pool & kGraphPools) return read_graph_pool(reading, static_cast<int>(pool ^ kGraphPools));
+  if (pool & kGraphPools) return read_graph_pool(ticket, static_cast<int>(pool ^ kGraphPools));
   cuuint64_t bytes = 0;
-  if (driver.cuMemPoolGetAttribute(reinterpret_cast<CUmemoryPool>(pool),
-                                   CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes) == CUDA_SUCCESS) {
-    reading.reserved = bytes;
-  }
-  return reading;
+  const Status status = driver.cuMemPoolGetAttribute(reinterpret_cast<CUmemoryPool>(pool),
+                                                     CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes);
+  if (status != CUDA_SUCCESS) return {ticket, std::nullopt};
+  return {ticket, bytes};
 }
 
 // While this lives, the hook of cuMemPoolDestroy waits, since gpucap is passing handles to the

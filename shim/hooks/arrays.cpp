@@ -77,11 +77,10 @@ Status create_array(Real<Handle*, const Descriptor*, Levels...> real, Handle* ou
       shape.Width && !(shape.Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING));
   const Place place = out && backed ? current_place(process) : Place{};
   if (!place) return uncharged(process, real.name(), 0, real(out, descriptor, levels...));
-  const Request request{place.device, Kind::array,
-                        size_of(shape, (std::max(levels, 1U) + ... + 0), place.device),
-                        reinterpret_cast<uint64_t>(place.context)};
+  const Bytes size = size_of(shape, (std::max(levels, 1U) + ... + 0), place.device);
   return allocate(
-      process, real.name(), request,
+      process, real.name(),
+      Request{place.device, Kind::array, size, reinterpret_cast<uint64_t>(place.context)},
       [&] {
         const Status status = real(out, descriptor, levels...);
         return Allocated{status, status == CUDA_SUCCESS ? reinterpret_cast<uint64_t>(*out) : 0};

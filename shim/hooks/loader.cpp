@@ -60,7 +60,7 @@ Route route(const Hook& hook, void* handle, const void* caller) {
   return {substitute(hook, found, caller), nullptr};
 }
 
-Route route_name(void* handle, const char* name, const void* caller) {
+[[gnu::noinline]] Route route_name(void* handle, const char* name, const void* caller) {
   const std::span<const Hook> variants = variants_of(name);
   const auto hook = std::find_if(variants.begin(), variants.end(),
                                  [&](const Hook& h) { return strcmp(h.name, name) == 0; });
@@ -116,7 +116,7 @@ constinit Dlsym gpucap_next_dlsym = nullptr;
   const Dlsym next = next_dlsym();
   __atomic_store_n(&gpucap_next_dlsym, next, __ATOMIC_RELAXED);
   const bool nvidias = (name[0] == 'c' && name[1] == 'u') || (name[0] == 'n' && name[1] == 'v');
-  return nvidias ? route_name(handle, name, caller) : Route{nullptr, next};
+  return nvidias && may_be_hooked(name) ? route_name(handle, name, caller) : Route{nullptr, next};
 }
 
 [[gnu::visibility("default")]] int dlclose(void* handle) noexcept {

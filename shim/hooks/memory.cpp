@@ -21,12 +21,13 @@ Status allocate_linear(Process& process, const char* api, Kind kind, Address* ou
   const Place place = out && size ? current_place(process) : Place{};
   if (!place) [[unlikely]]
     return uncharged(process, api, size, call().status);
-  const Request request{place.device, kind, size, reinterpret_cast<uint64_t>(place.context)};
-  return allocate(process, api, request, call, [&](uint64_t address) {
-    const RelaxedCapture relaxed;
-    release(process, Space::address, address, [&] { return driver.cuMemFree_v2(address); });
-    *out = 0;
-  });
+  return allocate(
+      process, api, Request{place.device, kind, size, reinterpret_cast<uint64_t>(place.context)},
+      call, [&](uint64_t address) {
+        const RelaxedCapture relaxed;
+        release(process, Space::address, address, [&] { return driver.cuMemFree_v2(address); });
+        *out = 0;
+      });
 }
 
 template <typename Address>

@@ -109,11 +109,22 @@ constexpr auto kFirstVariant = [] {
   return first;
 }();
 
+constexpr size_t glance_at(const char* name) {
+  return name[2] ? (name[2] * 31U + name[3]) % 1024 : 0;
+}
+constexpr auto kGlances = [] {
+  std::array<bool, 1024> known = {};
+  for (const Hook& hook : kHooks) known[glance_at(hook.name)] = true;
+  return known;
+}();
+
 }  // namespace
 
 std::span<const Hook> hooks() { return kHooks; }
 
 Providers& providers_of(const Hook& hook) { return providers[&hook - kHooks]; }
+
+bool may_be_hooked(const char* name) { return kGlances[glance_at(name)]; }
 
 std::span<const Hook> variants_of(std::string_view name) {
   const std::string_view stem = stem_of(name);

@@ -38,7 +38,9 @@ constexpr std::string_view stem_of(std::string_view name) {
   return versioned ? name.substr(0, mark - 1) : name;
 }
 
-// All variants of `name`'s function; none for most names, and that quickly.
+// False for most names that start with "cu" or "nv" and are not NVIDIA's, at a glance.
+bool may_be_hooked(const char* name);
+// All variants of `name`'s function, or none.
 std::span<const Hook> variants_of(std::string_view name);
 
 }  // namespace gpucap
