@@ -135,7 +135,7 @@ def start_crowd(environment: dict[str, str]) -> float:
 
 
 def crowd_rows() -> Iterator[Row]:
-    pairs = [(start_crowd(PLAIN), start_crowd(CAPPED)) for _ in range(7)]
+    pairs = [(start_crowd(PLAIN), start_crowd(CAPPED)) for _ in range(15)]
     without, with_gpucap = map(min, zip(*pairs, strict=True))
     yield "200 processes started at once (simulated GPU)", with_gpucap / without, 1.2, "times"
 
@@ -146,7 +146,7 @@ def training_rows() -> Iterator[Row]:
         command = [str(simulate), str(BUILD), "python", str(HERE / "training_loop.py")]
         return float(subprocess.check_output(command, env=environment).split()[-1])
 
-    pairs = [(train(PLAIN), train(CAPPED)) for _ in range(8)]
+    pairs = [(train(PLAIN), train(CAPPED)) for _ in range(5)]
     without, with_gpucap = map(min, zip(*pairs, strict=True))
     yield "PyTorch training loop (simulated GPU)", with_gpucap / without, 1.005, "times"
 

@@ -8,7 +8,8 @@ MiB = 1 << 20
 
 
 def say(**facts):
-    print(json.dumps(facts), flush=True)
+    # One write, since ranks share their output and torchrun leaves it unbuffered.
+    print(json.dumps(facts) + "\n", end="", flush=True)
 
 
 def pause(mark):
