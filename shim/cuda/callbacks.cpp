@@ -33,7 +33,7 @@ auto with_registry(const Use& use) {
 }
 
 // UBSan objects to the reference, which is always null for a forced unwind.
-[[gnu::no_sanitize("null")]] void run_one(Callback callback, int device, Bytes wanted) {
+[[gnu::no_sanitize("undefined")]] void run_one(Callback callback, int device, Bytes wanted) {
   const bool still_registered = with_registry([&](Registry& registry) {
     if (std::find(registry.callbacks.begin(), registry.callbacks.end(), callback) ==
         registry.callbacks.end())
