@@ -87,6 +87,8 @@ class Account {
 
   // Every granted request is settled once, after the driver's call and any charge().
   Grant admit(Need need, bool for_handle, bool just_read);
+  // The quick way to a grant of `most`, for a request that stays below a height already reached.
+  bool admit_routinely(Bytes most);
   // False when the call took more than there was room for, and must be undone.
   bool settle(const Grant& grant, Bytes growth);
 
@@ -128,9 +130,17 @@ class Account {
   [[nodiscard]] Bytes unused_reserve() const {
     return less(reserve_for(policy_), handle_blocks + handle_overhead);
   }
+  [[nodiscard]] Bytes ceiling() const;
   // How much this process and the rest of its group may hold together; and that rest.
   Bytes limit(bool for_handle, Bytes& others);
-  void note(Bytes now_used);
+  Bytes group_others();
+  void begin_request(Bytes reserved, Bytes most) {
+    pending_ += reserved;
+    admitted_ += most;
+    ++in_flight_;
+  }
+  bool still_fits(Grant grant, Bytes growth);
+  void note();
 
   Millis (*clock_)();
   Share* share_ = nullptr;
@@ -138,6 +148,7 @@ class Account {
   Bytes overhead_ = 0, pending_ = 0, admitted_ = 0;
   Bytes peak_ = 0, peak_ordinary_ = 0, noted_ = 0;
   Bytes highest_request_ = 0, at_last_reading_ = 0;
+  Bytes routine_ = 0;  // up to here a request needs no thought; 0 once the cap may have changed
   uint64_t changes_ = 0, in_flight_ = 0;
   bool estimated_ = false;
   bool claims_ = false;  // it is in a group
@@ -146,42 +157,10 @@ class Account {
 
 // These run for every allocation, so the ledger inlines them.
 
-inline Bytes Account::limit(bool for_handle, Bytes& others) {
-  others = share_ ? share_->others(policy_.cap) : 0;
-  if (policy_.cap.source.empty() && policy_.reserve.value_or(0) == 0) return ~Bytes{0} / 2;
-  return less(policy_.cap.bytes, for_handle ? 0 : less(unused_reserve(), held));
-}
-
-inline Grant Account::admit(Need need, bool for_handle, bool just_read) {
-  Bytes others = 0;
-  const Bytes allowed = limit(for_handle, others);
-  const Bytes taken = used() + pending_ + others;
-  if (taken + need.least > allowed) [[unlikely]] {
-    const bool could_fit = pending_ && taken - pending_ + need.least <= allowed;
-    return {could_fit ? Verdict::contended : Verdict::refused};
-  }
-  const Grant grant{Verdict::granted, for_handle, taken + need.most > allowed,
-                    std::min(need.most, allowed - taken)};
-  // Readings come at halving distances from the cap, and never in a steady loop.
-  const Bytes reach = taken + grant.reserved;
-  if (reach > highest_request_ || doubt) [[unlikely]] {
-    const bool nearer = reach > highest_request_ && reach > (at_last_reading_ + allowed) / 2;
-    if (!just_read && (nearer || reach + doubt > allowed)) return {Verdict::read_first};
-    highest_request_ = std::max(highest_request_, reach);
-  }
-  if (claims_) {
-    const Bytes mine = reach - others;
-    share_->raise(mine);
-    const Bytes allowed_now = limit(for_handle, others);
-    if (mine + others > allowed_now) {
-      share_->publish(used() + pending_, used(), peak_);
-      return {Verdict::contended};
-    }
-  }
-  pending_ += grant.reserved;
-  admitted_ += need.most;
-  ++in_flight_;
-  return grant;
+inline bool Account::admit_routinely(Bytes most) {
+  if (used() + pending_ + most > routine_ || doubt || (share_ && share_->outdated())) return false;
+  begin_request(most, most);
+  return true;
 }
 
 inline bool Account::settle(const Grant& grant, Bytes growth) {
@@ -189,13 +168,7 @@ inline bool Account::settle(const Grant& grant, Bytes growth) {
   --in_flight_;
   // Another thread may have booked this call's growth of a pool, so a gamble is always checked.
   if (grant.gamble || growth > grant.reserved) [[unlikely]] {
-    if (claims_) share_->raise(used() + pending_);
-    Bytes others = 0;
-    const Bytes allowed = limit(grant.for_handle, others);
-    if (used() + others + (growth > grant.reserved && grant.gamble ? pending_ : 0) > allowed) {
-      ++changes_;
-      return false;
-    }
+    if (!still_fits(grant, growth)) return false;
   }
   changed();
   return true;
@@ -203,9 +176,7 @@ inline bool Account::settle(const Grant& grant, Bytes growth) {
 
 inline void Account::changed() {
   ++changes_;
-  const bool differs = used() != noted_;
-  if (differs) note(used());
-  if (share_ && (differs || claims_)) share_->publish(used() + pending_, used(), peak_);
+  if (used() != noted_ || claims_) note();
 }
 
 }  // namespace gpucap

@@ -37,10 +37,16 @@ class FlatMap {
   }
 
   std::optional<Value> take(uint64_t key) {
-    if (size_ == 0) return std::nullopt;
-    size_t hole = probe(key);
-    if (!cells_[hole].key) return std::nullopt;
-    const Value value = cells_[hole].value;
+    const Value* found = find(key);
+    if (!found) return std::nullopt;
+    const Value value = *found;
+    erase_found();
+    return value;
+  }
+
+  // Erases what the last call, a successful find(), gave.
+  void erase_found() {
+    size_t hole = recent_;
     // Close the gap, so that no tombstones build up over a long run.
     for (size_t next = (hole + 1) & mask_; cells_[next].key; next = (next + 1) & mask_) {
       if (((next - home(cells_[next].key)) & mask_) >= ((next - hole) & mask_)) {
@@ -50,7 +56,6 @@ class FlatMap {
     }
     cells_[hole].key = 0;
     --size_;
-    return value;
   }
 
   template <typename Visit>

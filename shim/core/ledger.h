@@ -5,58 +5,13 @@
 #include <vector>
 
 #include "core/account.h"
+#include "core/block.h"
 #include "core/flat_map.h"
 #include "core/spin_lock.h"
 
 namespace gpucap {
 
-inline constexpr Bytes kPage = 2 * kMiB;
-inline constexpr Bytes kPoolStep = 32 * kMiB;
 inline constexpr int kMaxDevices = 64;
-
-enum class Kind : uint8_t {
-  plain,     // small ones share pages; dies with its context
-  managed,   // likewise
-  held,      // the held reserve; likewise
-  pooled,    // costs nothing itself: its pool is charged
-  array,     // has no address; dies with its context
-  physical,  // virtual memory management
-};
-
-// Each has its own keys.
-enum class Space : uint8_t { address, array, physical };
-
-struct Block {
-  Bytes size;
-  uint64_t owner;  // its context or pool
-  uint64_t site;   // the call site, or 0
-  int device;
-  Kind kind;
-  bool for_handle;
-};
-
-struct Request {
-  int device = 0;
-  Kind kind = Kind::plain;
-  Bytes size = 0;
-  uint64_t owner = 0;
-  // For graph memory, which is taken at a launch after the commit: what it may need at most. Its
-  // promise lasts until end_promise.
-  Bytes at_most = 0;
-  Bytes reusable = 0;  // what its own last launch left allocated, if that is still there
-  bool for_handle = false;
-  bool just_read = false;  // the overhead has just been measured
-  bool pool_read = false;  // and so has its pool
-  bool last_try = false;   // idle memory has been trimmed
-  uint64_t site = 0;
-};
-
-// A pool's size as the driver gave it, with a ticket drawn before the driver was asked.
-struct PoolReading {
-  uint64_t ticket = 0;
-  std::optional<Bytes> reserved;
-  std::optional<Bytes> in_use = {};  // for graph memory, whose blocks are not on the books
-};
 
 struct SiteTotal {
   uint64_t site = 0;
@@ -85,12 +40,13 @@ class Ledger {
   Grant admit(const Request& request);
   bool commit(const Request& request, const Grant& grant, uint64_t key,
               const PoolReading& pool = {});
-  void cancel(const Request& request, const Grant& grant);
+  void cancel(Request request, Grant grant);
 
   void end_promise(const Request& request);
 
   // Detach, call the driver, then finish: once freed, the key may be handed to another thread.
-  std::optional<Block> detach(Space space, uint64_t key);
+  // The block is empty if the key is unknown.
+  Block detach(Space space, uint64_t key);
   // A `deferred` free takes effect only when the stream gets there.
   void finish_free(uint64_t key, const Block& block, bool freed, bool deferred = false);
 
@@ -134,12 +90,15 @@ class Ledger {
     bool destroyed;
   };
 
-  [[gnu::noinline]] void open_account(int device);
-  FlatMap<Block>& blocks_of(Kind kind);
-  Need need_of(const Request& request, const Account& account);
-  void charge(uint64_t key, const Block& block);
-  void credit(uint64_t key, const Block& block);
-  [[gnu::noinline]] void replace(uint64_t key, const Block& block);
+  void open_account(int device);
+  FlatMap<Block>& blocks_of(Kind kind) { return blocks_[static_cast<int>(space_of(kind))]; }
+  // The rare steps take copies, so that the usual ones can keep theirs in registers.
+  Grant weigh(Request request);
+  void put_back(uint64_t key, Block block);
+  Bytes least_for(const Request& request, const Account& account);
+  void charge(Account& account, uint64_t key, const Block& block);
+  void credit(Account& account, uint64_t key, const Block& block);
+  void write_off(uint64_t key, const Block& block);
   void resize(Pool& pool, const PoolReading& reading);
   void rename_pool(uint64_t from, uint64_t to);
   void retire_if_empty(uint64_t key, const Pool& pool);
@@ -154,3 +113,5 @@ class Ledger {
 };
 
 }  // namespace gpucap
+
+#include "core/ledger_calls.h"

@@ -5,9 +5,8 @@ namespace gpucap {
 Physical::~Physical() {
   const auto block = ledger_.detach(Space::physical, key_);
   if (!block) return;
-  if (exported)
-    ledger_.with(block->device, [&](Account& account) { account.doubt += block->size; });
-  ledger_.finish_free(key_, *block, true);
+  if (exported) ledger_.with(block.device, [&](Account& account) { account.doubt += block.size; });
+  ledger_.finish_free(key_, block, true);
 }
 
 void Mappings::add_handle(uint64_t handle, Reference memory) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "base/settings.h"
 
 namespace gpucap {
@@ -8,7 +10,12 @@ namespace gpucap {
 // must neither block nor make system calls.
 class Share {
  public:
+  // `epoch` advances whenever a cap or a group's membership may have changed.
+  explicit Share(const std::atomic<uint64_t>& epoch) : epoch_(epoch), seen_(epoch - 1) {}
   virtual ~Share() = default;
+
+  // Whether the epoch has advanced since others() last looked.
+  [[nodiscard]] bool outdated() const { return epoch_ != seen_; }
 
   // What the group's other members claim. Updates `cap` if it has been changed from outside.
   virtual Bytes others(Cap& cap) = 0;
@@ -18,6 +25,10 @@ class Share {
   virtual void raise(Bytes claim) = 0;
   virtual void publish(Bytes claim, Bytes used, Bytes peak) = 0;
   virtual void count_refusal() = 0;
+
+ protected:
+  const std::atomic<uint64_t>& epoch_;
+  uint64_t seen_;
 };
 
 }  // namespace gpucap

@@ -4,14 +4,36 @@
 #include "cuda/frameworks.h"
 #include "cuda/overhead.h"
 #include "cuda/pools.h"
+#include "cuda/reclaim.h"
 #include "cuda/report.h"
+#include "cuda/waiting.h"
 
 namespace gpucap {
 namespace {
 
 constexpr int kMostContentions = 200;
 
-}  // namespace
+// What is tried before a request fails.
+class Remedies {
+ public:
+  Remedies(Process& process, const char* api, const Request& request);
+
+  // Returns whether to try again; if not, the failure has been reported.
+  bool apply(Request& request, Verdict verdict, Status& status);
+  void succeeded(const Request& request);
+
+ private:
+  bool may_wait(const Request& request);
+
+  Process& process_;
+  Device& device_;
+  const char* api_;
+  Reclaimer reclaimer_;
+  Waiter waiter_;
+  int contentions_ = 0;
+  bool caught_up_ = false;
+  std::optional<bool> may_wait_;
+};
 
 Remedies::Remedies(Process& process, const char* api, const Request& request)
     : process_(process),
@@ -75,6 +97,20 @@ void Remedies::succeeded(const Request& request) {
   reclaimer_.log_recovery("alloc_recovered",
                           this_thread.runtime_api ? this_thread.runtime_api : api_,
                           "allocated " + format_size(request.size));
+}
+
+}  // namespace
+
+Status persist(Process& process, const char* api, Request request, Attempt failed,
+               const std::function<Attempt(Request&)>& again) {
+  // On the heap, since a report must fit on a small stack.
+  const auto remedies = std::make_unique<Remedies>(process, api, request);
+  for (Attempt last = failed; last.status != CUDA_SUCCESS; last = again(request)) {
+    if (!remedies->apply(request, last.verdict, last.status)) return last.status;
+  }
+  remedies->succeeded(request);
+  if (this_thread.after_failure) note_recovery(process, request.size);
+  return CUDA_SUCCESS;
 }
 
 Status uncharged(Process& process, const char* api, Bytes size, Status status) {

@@ -1,8 +1,9 @@
 // Every allocator goes through allocate() and every free through release().
 #pragma once
 
-#include "cuda/reclaim.h"
-#include "cuda/waiting.h"
+#include <functional>
+
+#include "cuda/process.h"
 #include "sys/guards.h"
 
 namespace gpucap {
@@ -15,64 +16,50 @@ struct Allocated {
   PoolReading pool = {};
 };
 
-// What is tried before a request fails.
-class Remedies {
- public:
-  Remedies(Process& process, const char* api, const Request& request);
-
-  // Returns whether to try again; if not, the failure has been reported. `verdict` is the ledger's,
-  // and `status` the driver's where the ledger granted the request.
-  bool apply(Request& request, Verdict verdict, Status& status);
-  void succeeded(const Request& request);
-
- private:
-  bool may_wait(const Request& request);
-
-  Process& process_;
-  Device& device_;
-  const char* api_;
-  Reclaimer reclaimer_;
-  Waiter waiter_;
-  int contentions_ = 0;
-  bool caught_up_ = false;
-  std::optional<bool> may_wait_;
+// `verdict` is the ledger's, and `status` the driver's where the ledger granted the request.
+struct Attempt {
+  Verdict verdict;
+  Status status;
 };
+
+// Reserves, calls the driver, then commits or rolls back: checking first and recording later would
+// let racing threads overshoot. `undo(key)` frees a block that turned out too large.
+template <typename Call, typename Undo>
+Attempt attempt(Ledger& ledger, Request& request, const Call& call, const Undo& undo) {
+  const Grant grant = ledger.admit(request);
+  if (grant.verdict != Verdict::granted) [[unlikely]]
+    return {grant.verdict, CUDA_ERROR_OUT_OF_MEMORY};
+  Finally roll_back([&] { ledger.cancel(request, grant); });
+  const Allocated made = call();
+  if (made.status != CUDA_SUCCESS) [[unlikely]]
+    return {Verdict::granted, made.status};
+  if (made.size) request.size = made.size;
+  const bool fits = ledger.commit(request, grant, made.key, made.pool);
+  roll_back.dismiss();
+  if (fits) [[likely]]
+    return {Verdict::granted, CUDA_SUCCESS};
+  undo(made.key);
+  return {Verdict::refused, CUDA_ERROR_OUT_OF_MEMORY};
+}
+
+// Applies one remedy after another until `again` succeeds, and reports the failure if it never
+// does.
+Status persist(Process& process, const char* api, Request request, Attempt failed,
+               const std::function<Attempt(Request&)>& again);
 
 void note_recovery(Process& process, Bytes size);
 
-// Reserves, calls the driver, then commits or rolls back: checking first and recording later would
-// let racing threads overshoot. The request is not copied, as that would cost a third of the time.
-// `undo(key)` frees a block that turned out too large.
 template <typename Call, typename Undo>
-Status allocate(Process& process, const char* api, Request&& request, const Call& call,
+Status allocate(Process& process, const char* api, Request request, const Call& call,
                 const Undo& undo) {
   request.for_handle = this_thread.creation != nullptr;
   if (request.size >= CallSites::kSmallestRecorded) request.site = process.sites.current();
-  std::unique_ptr<Remedies> remedies;
-  for (;;) {
-    const Grant grant = process.ledger.admit(request);
-    Verdict verdict = grant.verdict;
-    Status status = CUDA_ERROR_OUT_OF_MEMORY;
-    if (verdict == Verdict::granted) [[likely]] {
-      Finally roll_back([&] { process.ledger.cancel(request, grant); });
-      const Allocated made = call();
-      status = made.status;
-      if (status == CUDA_SUCCESS) [[likely]] {
-        if (made.size) request.size = made.size;
-        const bool fits = process.ledger.commit(request, grant, made.key, made.pool);
-        roll_back.dismiss();
-        if (fits) [[likely]]
-          break;
-        undo(made.key);
-        verdict = Verdict::refused;
-        status = CUDA_ERROR_OUT_OF_MEMORY;
-      }
-    }
-    if (!remedies) remedies = std::make_unique<Remedies>(process, api, request);
-    if (!remedies->apply(request, verdict, status)) return status;
+  const Attempt first = attempt(process.ledger, request, call, undo);
+  if (first.status != CUDA_SUCCESS) [[unlikely]] {
+    return persist(process, api, request, first, [&process, call, undo](Request& amended) {
+      return attempt(process.ledger, amended, call, undo);
+    });
   }
-  if (remedies) [[unlikely]]
-    remedies->succeeded(request);
   if (this_thread.after_failure) [[unlikely]]
     note_recovery(process, request.size);
   return CUDA_SUCCESS;
@@ -86,7 +73,7 @@ Status release(Process& process, Space space, uint64_t key, const Call& call,
   if (!block) return call();
   Status status = CUDA_ERROR_UNKNOWN;
   const Finally finish(
-      [&] { process.ledger.finish_free(key, *block, status == CUDA_SUCCESS, deferred); });
+      [&] { process.ledger.finish_free(key, block, status == CUDA_SUCCESS, deferred); });
   return status = call();
 }
 

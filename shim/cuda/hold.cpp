@@ -19,7 +19,7 @@ bool free_chunk(Process& process, Device& device) {
   const PushedContext pushed(chunk.context);
   const auto block = process.ledger.detach(Space::address, chunk.address);
   if (block)
-    process.ledger.finish_free(chunk.address, *block,
+    process.ledger.finish_free(chunk.address, block,
                                driver.cuMemFree_v2(chunk.address) == CUDA_SUCCESS);
   return true;
 }

@@ -14,6 +14,11 @@ Bytes product(Bytes a, Bytes b) {
   return __builtin_mul_overflow(a, b, &result) ? kHuge : std::min(result, kHuge);
 }
 
+[[gnu::noinline]] void take_back(Process& process, CUdeviceptr address) {
+  const RelaxedCapture relaxed;
+  release(process, Space::address, address, [&] { return driver.cuMemFree_v2(address); });
+}
+
 // `call` leaves an address in `*out`. What the driver will reject anyway is left to the driver.
 template <typename Address, typename Call>
 Status allocate_linear(Process& process, const char* api, Kind kind, Address* out, Bytes size,
@@ -21,13 +26,12 @@ Status allocate_linear(Process& process, const char* api, Kind kind, Address* ou
   const Place place = out && size ? current_place(process) : Place{};
   if (!place) [[unlikely]]
     return uncharged(process, api, size, call().status);
-  return allocate(
-      process, api, Request{place.device, kind, size, reinterpret_cast<uint64_t>(place.context)},
-      call, [&](uint64_t address) {
-        const RelaxedCapture relaxed;
-        release(process, Space::address, address, [&] { return driver.cuMemFree_v2(address); });
-        *out = 0;
-      });
+  return allocate(process, api,
+                  Request{place.device, kind, size, reinterpret_cast<uint64_t>(place.context)},
+                  call, [&process, out](uint64_t address) {
+                    take_back(process, address);
+                    *out = 0;
+                  });
 }
 
 template <typename Address>
@@ -38,7 +42,7 @@ Allocated result(Status status, const Address* out) {
 template <typename Address, typename Size>
 Status allocate_plain(Real<Address*, Size> real, Address* out, Size size) {
   return allocate_linear(real.process(), real.name(), Kind::plain, out, size,
-                         [&] { return result(real(out, size), out); });
+                         [=] { return result(real(out, size), out); });
 }
 
 template <typename Address, typename Size>
@@ -58,7 +62,7 @@ Status mem_alloc_v1(Real<CUdeviceptr_v1*, unsigned> real, CUdeviceptr_v1* out, u
   return allocate_plain(real, out, size);
 }
 
-Status mem_alloc(Real<CUdeviceptr*, size_t> real, CUdeviceptr* out, size_t size) {
+[[gnu::flatten]] Status mem_alloc(Real<CUdeviceptr*, size_t> real, CUdeviceptr* out, size_t size) {
   return allocate_plain(real, out, size);
 }
 
@@ -86,7 +90,7 @@ Status mem_free_v1(Real<CUdeviceptr_v1> real, CUdeviceptr_v1 address) {
   return release(real.process(), Space::address, address, [&] { return real(address); });
 }
 
-Status mem_free(Real<CUdeviceptr> real, CUdeviceptr address) {
+[[gnu::flatten]] Status mem_free(Real<CUdeviceptr> real, CUdeviceptr address) {
   return release(real.process(), Space::address, address, [&] { return real(address); });
 }
 

@@ -12,6 +12,14 @@ namespace {
 
 uint64_t key_of(CUmemoryPool pool) { return reinterpret_cast<uint64_t>(pool); }
 
+[[gnu::noinline]] void take_back(Process& process, CUmemoryPool pool, CUdeviceptr address,
+                                 CUstream stream) {
+  const RelaxedCapture relaxed;
+  release(process, Space::address, address, [&] { return driver.cuMemFreeAsync(address, stream); });
+  await_stream_briefly(process, stream);
+  trim_pool(process, key_of(pool));
+}
+
 template <typename Call>
 Status allocate_pooled(Process& process, const char* api, int device, CUmemoryPool pool,
                        CUdeviceptr* out, Bytes size, CUstream stream, const Call& call) {
@@ -20,27 +28,23 @@ Status allocate_pooled(Process& process, const char* api, int device, CUmemoryPo
   }
   return allocate(
       process, api, Request{device, Kind::pooled, size, key_of(pool)},
-      [&] {
+      [=, &process] {
         const Status status = call();
         return status == CUDA_SUCCESS ? Allocated{status, *out, 0, read_pool(process, key_of(pool))}
                                       : Allocated{status};
       },
-      [&](uint64_t address) {
-        const RelaxedCapture relaxed;
-        release(process, Space::address, address,
-                [&] { return driver.cuMemFreeAsync(address, stream); });
-        await_stream_briefly(process, stream);
-        trim_pool(process, key_of(pool));
+      [=, &process](uint64_t address) {
+        take_back(process, pool, address, stream);
         *out = 0;
       });
 }
 
 }  // namespace
 
-Status alloc_async(Real<CUdeviceptr*, size_t, CUstream> real, CUdeviceptr* out, size_t size,
-                   CUstream stream) {
+[[gnu::flatten]] Status alloc_async(Real<CUdeviceptr*, size_t, CUstream> real, CUdeviceptr* out,
+                                    size_t size, CUstream stream) {
   Process& process = real.process();
-  const auto call = [&] { return real(out, size, stream); };
+  const auto call = [=] { return real(out, size, stream); };
   // The stream decides the device, and the current context has no say.
   CUcontext context = nullptr;
   if (out && size) driver.cuStreamGetCtx(real.resolve(stream), &context);
@@ -53,17 +57,19 @@ Status alloc_async(Real<CUdeviceptr*, size_t, CUstream> real, CUdeviceptr* out, 
                          call);
 }
 
-Status alloc_from_pool(Real<CUdeviceptr*, size_t, CUmemoryPool, CUstream> real, CUdeviceptr* out,
-                       size_t size, CUmemoryPool pool, CUstream stream) {
+[[gnu::flatten]] Status alloc_from_pool(Real<CUdeviceptr*, size_t, CUmemoryPool, CUstream> real,
+                                        CUdeviceptr* out, size_t size, CUmemoryPool pool,
+                                        CUstream stream) {
   Process& process = real.process();
-  const auto call = [&] { return real(out, size, pool, stream); };
+  const auto call = [=] { return real(out, size, pool, stream); };
   const auto device = out && size && pool ? device_of_pool(process, pool) : std::nullopt;
   if (!device) return uncharged(process, real.name(), size, call());
   return allocate_pooled(process, real.name(), *device, pool, out, size, real.resolve(stream),
                          call);
 }
 
-Status free_async(Real<CUdeviceptr, CUstream> real, CUdeviceptr address, CUstream stream) {
+[[gnu::flatten]] Status free_async(Real<CUdeviceptr, CUstream> real, CUdeviceptr address,
+                                   CUstream stream) {
   Process& process = real.process();
   if (CUgraph graph = capturing_graph(process, real.resolve(stream))) [[unlikely]] {
     const Status status = real(address, stream);

@@ -14,7 +14,8 @@ void adopt(state::Override& own, const state::Override* newest) {
 
 StateShare::StateShare(const StateFile& file, size_t ordinal, const Uuid& uuid,
                        const Policy& policy)
-    : layout_(file.layout()),
+    : Share(file.layout().epoch),
+      layout_(file.layout()),
       slot_(file.own()),
       entry_(slot_.devices[ordinal]),
       ordinal_(ordinal),
@@ -39,11 +40,11 @@ void StateShare::look_again(Cap& cap) {
   } else if (view_.cap < cap.bytes || (cap.source.empty() && view_.cap == cap.bytes)) {
     cap = {view_.cap, "the lowest among its members"};
   }
-  epoch_ = epoch;
+  seen_ = epoch;
 }
 
 Bytes StateShare::others(Cap& cap) {
-  if (layout_.epoch != epoch_) [[unlikely]]
+  if (outdated()) [[unlikely]]
     look_again(cap);
   Bytes sum = 0;
   for (const CapView::Peer& peer : view_.peers) {

@@ -29,7 +29,7 @@ class StateShare final : public Share {
   size_t ordinal_;
   Policy policy_;
   std::string group_;
-  std::optional<uint64_t> epoch_;
+
   CapView view_;
 };
 

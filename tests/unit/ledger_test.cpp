@@ -27,9 +27,7 @@ class LedgerTest : public testing::Test {
     const Grant grant = ledger.admit(request);
     return grant.verdict == Verdict::granted && ledger.commit(request, grant, key, pool);
   }
-  void give(uint64_t key) {
-    ledger.finish_free(key, ledger.detach(Space::address, key).value_or(Block{}), true);
-  }
+  void give(uint64_t key) { ledger.finish_free(key, ledger.detach(Space::address, key), true); }
   Bytes used() { return ledger.usage(0).used; }
   void read(const Account::Mark& mark, Bytes bytes) {
     ledger.with(0, [&](Account& account) { account.apply_reading(mark, bytes, false); });
@@ -73,6 +71,19 @@ TEST_F(LedgerTest, OnlyHandlesMayUseTheReserve) {
   EXPECT_FALSE(take(9 * kGiB, request(kPage)));
   give(8 * kGiB);
   EXPECT_EQ(ledger.usage(0).unused_reserve, 512 * kMiB);
+}
+
+TEST_F(LedgerTest, AHeightReachedBeforeIsNoLicence) {
+  configure(kGiB, 256 * kMiB);
+  ASSERT_TRUE(take(kGiB, request(256 * kMiB, Kind::plain, true)));
+  ASSERT_TRUE(take(2 * kGiB, request(768 * kMiB)));
+  give(2 * kGiB);
+  ASSERT_TRUE(take(2 * kGiB, request(kPage)));
+  give(kGiB);
+  EXPECT_FALSE(take(3 * kGiB, request(768 * kMiB))) << "the handle's part is reserved again";
+  ASSERT_TRUE(take(3 * kGiB, request(kPage)));
+  configure(512 * kMiB);
+  EXPECT_FALSE(take(4 * kGiB, request(512 * kMiB))) << "the cap has been lowered";
 }
 
 TEST_F(LedgerTest, WithNoCapNothingIsRefused) {
