@@ -4,14 +4,13 @@ import contextlib
 import functools
 import importlib.util
 import re
-import statistics
-import time
 
 from check_handles import cure
 from harness import Note, check, mib
 from nvidia_api import GIB, MIB, Gpu, Missing
 
 BLOCK = 64 * MIB
+ASYNC_BACK_END = {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
 
 
 def has_module(name):
@@ -65,10 +64,7 @@ CONFIGURATIONS = {
         *("torch", torch_blocks),
         *({"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}, "out of memory"),
     ),
-    "PyTorch async": (
-        *("torch", torch_blocks),
-        *({"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}, "OutOfMemory"),
-    ),
+    "PyTorch async": ("torch", torch_blocks, ASYNC_BACK_END, "OutOfMemory"),
     "TensorFlow": ("tensorflow", tensorflow_blocks, {}, "ResourceExhausted"),
     "JAX": ("jax", jax_blocks, {}, "RESOURCE_EXHAUSTED"),
     "CuPy": ("cupy", cupy_blocks, {}, "OutOfMemory"),
@@ -169,18 +165,17 @@ def tensorflow_growth(machine):
 
 
 def train(steps):
-    """Yields the losses and the time of each round of steps."""
+    """Yields the losses of each round of steps."""
     import torch
     from torch import nn
 
     torch.manual_seed(0)
-    torch.use_deterministic_algorithms(True)
     layers = nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Flatten(), nn.Linear(32 * 30 * 30, 10)
     model = nn.Sequential(*layers).cuda()
     optimiser = torch.optim.SGD(model.parameters(), lr=1e-3)
     inputs, targets = torch.randn(64, 3, 32, 32).cuda(), torch.randn(64, 10).cuda()
     while True:
-        losses, started = [], time.perf_counter()
+        losses = []
         for _ in range(steps):
             optimiser.zero_grad()
             loss = nn.functional.mse_loss(model(inputs), targets)
@@ -188,32 +183,26 @@ def train(steps):
             optimiser.step()
             losses.append(loss.detach())
         torch.cuda.synchronize()
-        yield [loss.item().hex() for loss in losses], time.perf_counter() - started
+        yield losses
 
 
-def start_training(machine, steps):
-    options = {
-        "python": python_with(machine, "torch"),
-        "env": {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"},
-    }
-    return [machine.start(train, steps, gpucap=gpucap, **options) for gpucap in (False, True)]
+def exact_losses(steps):
+    import torch
+
+    torch.use_deterministic_algorithms(True)
+    return [loss.item().hex() for loss in next(train(steps))]
 
 
 @check("PyTorch: same losses")
 def same_losses(machine):
-    bare, capped = (job.next()[0] for job in start_training(machine, 50))
+    options = {
+        "python": python_with(machine, "torch"),
+        "env": {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"},
+    }
+    bare, capped = (machine.run(exact_losses, 50, gpucap=on, **options) for on in (False, True))
     assert bare == capped, f"last loss {bare[-1]} without gpucap, {capped[-1]} with"
     if len(set(bare)) == 1:
         return Note("the loss never changes here, so equal losses show nothing")
     return (
         f"50 steps equal to the bit, {float.fromhex(bare[0]):.3f} to {float.fromhex(bare[-1]):.3f}"
     )
-
-
-@check("PyTorch: time of a training loop")
-def overhead(machine):
-    # The two processes take turns, so that both meet the same drift. The first round warms up.
-    bare, capped = start_training(machine, 100)
-    ratios = [capped.next()[1] / bare.next()[1] - 1 for _ in range(31)][1:]
-    low, median, high = statistics.quantiles(ratios)
-    return Note(f"{median:+.1%} with gpucap (quartiles {low:+.1%} and {high:+.1%}; target 0.5%)")

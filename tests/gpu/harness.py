@@ -98,11 +98,12 @@ class Process:
 class Machine:
     """What the checks are given: the binaries, a cap that fits the device, and the interpreters."""
 
-    def __init__(self, prefix, pythons, may_fill, logs):
+    def __init__(self, prefix, pythons, may_fill, may_time, logs):
         self.library = prefix / "lib/libgpucap.so"
         self.command = prefix / "bin/gpucap"
         self.pythons = pythons
         self.may_fill = may_fill
+        self.may_time = may_time
         self.logs = logs
         self.cap = 0
         self.processes = []
@@ -138,6 +139,10 @@ class Machine:
     def need_fill(self):
         if not self.may_fill:
             raise Missing("fills the device: pass --fill")
+
+    def need_time(self):
+        if not self.may_time:
+            raise Missing("takes minutes on an idle machine: pass --time")
 
     def end_processes(self):
         while self.processes:

@@ -15,7 +15,7 @@ from harness import CHECKS, Machine, mib
 from nvidia_api import GIB, MIB, Missing
 
 HERE = Path(__file__).resolve().parent
-SECTIONS = ("cap", "handles", "sharing", "frameworks", "contract")
+SECTIONS = ("cap", "handles", "sharing", "frameworks", "contract", "cost")
 
 
 def parse_arguments():
@@ -32,6 +32,7 @@ def parse_arguments():
         help="an interpreter with frameworks or NVIDIA's wheels; repeatable (default: this one)",
     )
     parser.add_argument("--fill", action="store_true", help="also run what fills the device")
+    parser.add_argument("--time", action="store_true", help="also measure what gpucap costs")
     parser.add_argument(
         "--only", action="append", metavar="TEXT", help="rows whose title has this text; repeatable"
     )
@@ -54,7 +55,8 @@ def main():
     started = time.monotonic()
     args = parse_arguments()
     logs = Path(tempfile.mkdtemp(prefix="gpucap-hardware-"))
-    machine = Machine(args.prefix.resolve(), args.python or [sys.executable], args.fill, logs)
+    pythons = args.python or [sys.executable]
+    machine = Machine(args.prefix.resolve(), pythons, args.fill, args.time, logs)
     if not machine.library.exists():
         sys.exit(f"There is no {machine.library}. Build first, or pass --prefix.")
     try:

@@ -1,4 +1,4 @@
-"""Runs the benchmarks, and prints each result beside its target: run.py BUILD [--frameworks]."""
+"""Runs the benchmarks, and prints each result beside its target: run.py BUILD."""
 
 import json
 import os
@@ -140,22 +140,8 @@ def crowd_rows() -> Iterator[Row]:
     yield "200 processes started at once (simulated GPU)", with_gpucap / without, 1.2, "times"
 
 
-def training_rows() -> Iterator[Row]:
-    def train(environment: dict[str, str]) -> float:
-        simulate = HERE.parents[1] / "tests/frameworks/simulate"
-        command = [str(simulate), str(BUILD), "python", str(HERE / "training_loop.py")]
-        return float(subprocess.check_output(command, env=environment).split()[-1])
-
-    pairs = [(train(PLAIN), train(CAPPED)) for _ in range(5)]
-    without, with_gpucap = map(min, zip(*pairs, strict=True))
-    yield "PyTorch training loop (simulated GPU)", with_gpucap / without, 1.005, "times"
-
-
 def main() -> None:
-    sections = [bookkeeping_rows, allocation_rows, loader_rows, crowd_rows]
-    if "--frameworks" in sys.argv:
-        sections.append(training_rows)
-    for section in sections:
+    for section in bookkeeping_rows, allocation_rows, loader_rows, crowd_rows:
         for what, result, most, unit in section():
             verdict = "met" if result <= most else "MISSED"
             print(f"{what:<48}{result:7.3f} {unit:<10} at most {most:<6} {verdict}", flush=True)
