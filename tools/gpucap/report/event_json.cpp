@@ -4,6 +4,8 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "base/event_fields.h"
+
 namespace gpucap::cli {
 namespace {
 
@@ -47,12 +49,9 @@ Millis read_time(const Json& json) {
   return std::llround(json.get<double>() * 1000);
 }
 
-void read(const Json& json, NativeFrame& frame);
-void read(const Json& json, PythonFrame& frame);
-void read(const Json& json, Holder& holder);
-void read(const Json& json, Neighbour& other);
-void read(const Json& json, Release& release);
-void read(const Json& json, LoadedLibrary& library);
+template <class T>
+requires std::is_aggregate_v<T>
+void read(const Json& json, T& object);
 
 void read(const Json& json, UsagePoint& point) {
   require(json.is_array() && json.size() >= 2);
@@ -78,10 +77,15 @@ class Members {
   explicit Members(const Json& object) : object_(object) { require(object.is_object()); }
 
   template <class T>
-  Members& get(const char* key, T& out) {
+  Members& field(const char* key, T& out) {
     return visit(key, [&](const Json& json) { read(json, out); });
   }
+  Members& always(const char* key, std::string& out) { return field(key, out); }
+  Members& time(const char* key, Millis& out) {
+    return visit(key, [&](const Json& json) { out = read_time(json); });
+  }
 
+ private:
   template <class Reader>
   Members& visit(const char* key, const Reader& reader) {
     const auto found = object_.find(key);
@@ -93,58 +97,18 @@ class Members {
     return *this;
   }
 
- private:
   const Json& object_;
 };
 
-void read(const Json& json, NativeFrame& frame) {
-  Members in(json);
-  in.get("module", frame.module).get("offset", frame.offset).get("build_id", frame.build_id);
-  in.get("symbol", frame.symbol).get("source", frame.source);
+template <class T>
+requires std::is_aggregate_v<T>
+void read(const Json& json, T& object) {
+  Members members(json);
+  list_fields(object, members);
 }
 
-void read(const Json& json, PythonFrame& frame) {
-  Members(json).get("file", frame.file).get("line", frame.line).get("function", frame.function);
-}
-
-void read(const Json& json, Holder& holder) {
-  Members in(json);
-  in.get("bytes", holder.bytes).get("blocks", holder.blocks);
-  in.get("stack", holder.stack).get("python", holder.python);
-}
-
-void read(const Json& json, Neighbour& other) {
-  Members in(json);
-  in.get("pid", other.pid).get("bytes", other.bytes);
-  in.get("user", other.user).get("command", other.command);
-}
-
-void read(const Json& json, Release& release) {
-  Members(json).get("what", release.what).get("bytes", release.bytes);
-}
-
-void read(const Json& json, LoadedLibrary& library) {
-  Members(json).get("path", library.path).get("version", library.version);
-}
-
-void read(const Json& json, Event& event) {
-  Members in(json);
-  in.visit("time", [&](const Json& time) { event.time = read_time(time); });
-  in.get("event", event.event).get("cause", event.cause).get("message", event.message);
-  in.get("pid", event.pid).get("host", event.host).get("rank", event.rank);
-  in.get("api", event.api).get("status", event.status);
-  in.get("device", event.device).get("uuid", event.uuid);
-  in.get("requested", event.requested).get("used", event.used).get("cap", event.cap);
-  in.get("peak", event.peak).get("released", event.released).get("blocks", event.blocks);
-  in.get("overhead", event.overhead).get("overhead_estimated", event.overhead_estimated);
-  in.get("reserve", event.reserve).get("device_free", event.device_free);
-  in.get("device_total", event.device_total).get("shortfall", event.shortfall);
-  in.get("sufficient_cap", event.sufficient_cap).get("setting", event.setting);
-  in.get("group", event.group).get("final", event.final).get("repeats", event.repeats);
-  in.get("evidence", event.evidence).get("advice", event.advice).get("releases", event.releases);
-  in.get("stack", event.stack).get("python", event.python).get("holders", event.holders);
-  in.get("neighbours", event.neighbours).get("libraries", event.libraries);
-  in.get("history", event.history);
+void read_event(const Json& json, Event& event) {
+  read(json, event);
   if (event.message.empty()) {
     event.message = event.event + (event.api.empty() ? "" : " in " + event.api) +
                     (event.cause.empty() ? "" : ": " + event.cause);
@@ -162,8 +126,8 @@ ParsedEvent parse_event(std::string_view text) {
   }
   if (!json.contains("schema") || !json.contains("event") || !json.contains("pid")) return parsed;
   try {
-    Members(json).get("schema", parsed.schema);
-    read(json, parsed.event.emplace());
+    Members(json).field("schema", parsed.schema);
+    read_event(json, parsed.event.emplace());
   } catch (const WrongValue& wrong) {
     parsed.event.reset();
     parsed.problem = "\"" + wrong.key + "\" has a value of the wrong kind";
