@@ -34,9 +34,9 @@ class Entry<Result(Args...), kMissing> {
   X(cuDeviceGetMemPool) X(cuDeviceGetUuid) X(cuDeviceGetUuid_v2) X(cuDeviceGraphMemTrim)          \
   X(cuDevicePrimaryCtxGetState) X(cuDeviceTotalMem_v2) X(cuDriverGetVersion) X(cuGetErrorName)    \
   X(cuGraphExecDestroy) X(cuGraphUpload) X(cuMemAlloc_v2) X(cuMemFreeAsync) X(cuMemFree_v2)       \
-  X(cuMemGetInfo_v2) X(cuMemPoolGetAttribute) X(cuMemPoolTrimTo) X(cuMemRelease) X(cuMipmappedArrayCreate)        \
-  X(cuMipmappedArrayDestroy) X(cuMipmappedArrayGetMemoryRequirements) X(cuStreamGetCaptureInfo_v2) \
-  X(cuStreamGetCaptureInfo_v3) X(cuStreamGetCtx) X(cuStreamIsCapturing) X(cuStreamQuery)          \
+  X(cuMemGetInfo_v2) X(cuMemPoolGetAttribute) X(cuMemPoolTrimTo) X(cuMipmappedArrayCreate)        \
+  X(cuMipmappedArrayDestroy) X(cuMipmappedArrayGetMemoryRequirements)                             \
+  X(cuStreamGetCaptureInfo_v2) X(cuStreamGetCtx) X(cuStreamIsCapturing) X(cuStreamQuery)          \
   X(cuStreamSynchronize) X(cuThreadExchangeStreamCaptureMode)
 // clang-format on
 

@@ -21,13 +21,13 @@ void read_pools(Process& process, const Device& device) {
   }
 }
 
-void trim_pool(Process& process, uint64_t pool, Bytes keep) {
+void trim_pool(Process& process, uint64_t pool) {
   {
     const RelaxedCapture relaxed;
     if (pool & kGraphPools) {
       driver.cuDeviceGraphMemTrim(static_cast<int>(pool ^ kGraphPools));
     } else {
-      driver.cuMemPoolTrimTo(reinterpret_cast<CUmemoryPool>(pool), keep);
+      driver.cuMemPoolTrimTo(reinterpret_cast<CUmemoryPool>(pool), 0);
     }
   }
   process.ledger.update_pool(pool, read_pool(process, pool));

@@ -40,7 +40,7 @@ class UsingPools {
 void read_pools(Process& process, const Device& device);
 
 // Gives idle memory back to the device.
-void trim_pool(Process& process, uint64_t pool, Bytes keep = 0);
+void trim_pool(Process& process, uint64_t pool);
 void trim_pools(Process& process, const Device& device);
 
 // A pool releases only what the host has seen freed. This waits a moment for that, but not for

@@ -38,7 +38,7 @@ void Reclaimer::release_cache(bool pytorch, const char* name) {
   pinned += outcome.pinned;
 }
 
-const char* Reclaimer::take_step(int step) {
+void Reclaimer::take_step(int step) {
   if (step == kHeld && for_handle_) release_hold(process_, device_);
   if (step == kPools) trim_pools(process_, device_);
   // A cache's frees may synchronise the device, which no capture survives.
@@ -49,7 +49,6 @@ const char* Reclaimer::take_step(int step) {
   if (step == kPytorch || step == kCupy) release_cache(step == kPytorch, kStepNames[step]);
   // What a cache frees may only have gone back to a pool.
   if (step > kPools) trim_pools(process_, device_);
-  return kStepNames[step];
 }
 
 bool Reclaimer::release_more() {
@@ -59,9 +58,10 @@ bool Reclaimer::release_more() {
   };
   while (next_step_ < kSteps) {
     const Bytes before = tracked();
-    const char* what = take_step(next_step_++);
+    const int step = next_step_++;
+    take_step(step);
     if (const Bytes released = less(before, tracked())) {
-      releases.push_back({what, released});
+      releases.push_back({kStepNames[step], released});
       return true;
     }
   }

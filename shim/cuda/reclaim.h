@@ -23,8 +23,7 @@ class Reclaimer {
   Bytes pinned = 0;
 
  private:
-  // Returns the name of what it tried to release.
-  const char* take_step(int step);
+  void take_step(int step);
   void release_cache(bool pytorch, const char* name);
 
   Process& process_;

@@ -24,9 +24,8 @@ Status mem_create(Real<Handle*, size_t, const CUmemAllocationProp*, unsigned lon
       [&] {
         return Allocated{real(out, size, properties, flags), key};
       },
-      [&](uint64_t) {
-        release(process, Space::physical, key, [&] { return driver.cuMemRelease(*out); });
-      });
+      // Its size is exact, so it never turns out too large.
+      [](uint64_t) {});
   if (status == CUDA_SUCCESS) process.mappings.add_handle(*out, std::move(memory));
   return status;
 }

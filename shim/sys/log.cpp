@@ -98,9 +98,9 @@ int write_locked(int fd, std::string_view text) {
   return error;
 }
 
-int append_to(const char* path, int flags, std::string_view text) {
+int append_to(const char* path, std::string_view text) {
   const Descriptor fd(
-      open(path, O_WRONLY | O_APPEND | O_CLOEXEC | O_NONBLOCK | O_NOCTTY | flags, 0666));
+      open(path, O_WRONLY | O_APPEND | O_CLOEXEC | O_NONBLOCK | O_NOCTTY | O_CREAT, 0666));
   return fd ? write_locked(fd.get(), text) : errno;
 }
 
@@ -166,7 +166,7 @@ void Log::write(Event event, const std::string& path, bool json) {
   };
   std::string text = render(event);
   if (!path.empty()) {
-    const int error = append_to(path.c_str(), O_CREAT, text);
+    const int error = append_to(path.c_str(), text);
     if (!error) return;
     if (!fell_back_.exchange(true)) {
       Event notice;

@@ -125,7 +125,9 @@ void fail_each_call(Machine machine, Host host, std::set<std::string> expected, 
 }
 
 TEST(Faults, EachCallOfAnOrdinaryRun) {
-  fail_each_call(capped(), full_host, {"cuCtxGetDevice", "cuGraphUpload", "nvmlInit_v2"}, true);
+  fail_each_call(capped(), full_host,
+                 {"cuCtxGetDevice", "cuGraphUpload", "cuStreamGetCaptureInfo_v2", "nvmlInit_v2"},
+                 true);
 }
 
 TEST(Faults, EachCallForAHeldReserveInAContainer) {
@@ -149,6 +151,32 @@ TEST(Faults, EachCallThatTakesABlockBack) {
   };
   fail_each_call(capped().set("GPUSIM_POOL_STEP", "128M"), host,
                  {"cuMemFreeAsync", "cuStreamQuery", "cuStreamSynchronize", "cuMemPoolTrimTo"});
+}
+
+// The room for its memory has gone by the time of the upload, so gpucap destroys it again.
+TEST(Faults, EachCallThatTakesAGraphBack) {
+  const auto host = [] {
+    open_context();
+    CUgraph graph = nullptr;
+    CUgraphNode node = nullptr;
+    CUDA_MEM_ALLOC_NODE_PARAMS allocation = {};
+    allocation.poolProps.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+    allocation.poolProps.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+    allocation.bytesize = 400 * MiB;
+    ASSERT_EQ(cuGraphCreate(&graph, 0), CUDA_SUCCESS);
+    ASSERT_EQ(cuGraphAddMemAllocNode(&node, graph, nullptr, 0, &allocation), CUDA_SUCCESS);
+    CUdeviceptr block = 0;
+    ASSERT_EQ(cuMemAlloc(&block, 400 * MiB), CUDA_SUCCESS);
+    CUgraphExec runnable = nullptr;
+    CUDA_GRAPH_INSTANTIATE_PARAMS upload = {};
+    upload.flags = CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
+    EXPECT_EQ(cuGraphInstantiateWithParams(&runnable, graph, &upload) != 0, under_gpucap());
+    EXPECT_EQ(runnable == nullptr, under_gpucap());
+    EXPECT_EQ(cuMemFree(block), CUDA_SUCCESS);
+    print_calls();
+    expect_balanced_books();
+  };
+  fail_each_call(capped(), host, {"cuGraphExecDestroy"});
 }
 
 TEST(Faults, EachCallOfAnOlderDriver) {

@@ -1,5 +1,6 @@
 // Other things that live in the host's process: preloads, allocators, auditors, other drivers.
 #include <cstdlib>
+#include <filesystem>
 
 #include "harmless/cuda_host.h"
 
@@ -94,6 +95,14 @@ TEST(Drivers, TwoLayersCountOnce) {
     SHOW(allocate_and_free(500 * MiB));
     expect_nothing_on_the_books();
   })));
+}
+
+TEST(Runtimes, WithLibunwindAReportHasItsStack) {
+  SKIP_IF_SANITIZED("ThreadSanitizer rules libunwind out");
+  Machine machine = capped();
+  std::filesystem::create_symlink(fixture("unwinder"), machine.path("libunwind.so.8"));
+  machine.set("LD_LIBRARY_PATH", machine.path("") + ":" + build_path("sim"));
+  EXPECT_TRUE(contains(compare(machine, [] { ordinary_work(); }).err, "seen_by_libunwind"));
 }
 
 TEST(Runtimes, WithoutLibunwindReportsStillHaveAStack) {
