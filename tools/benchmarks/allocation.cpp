@@ -1,19 +1,22 @@
-// Allocate-and-free pairs. Each case runs as NAME/0 on the driver's own pointers and as NAME/1 on
-// those that dlsym gives under the preload.
-#include <benchmark/benchmark.h>
+// Allocate-and-free pairs, on the driver's own pointers and on those that dlsym gives under the
+// preload.
 #include <cuda.h>
 #include <dlfcn.h>
 #include <malloc.h>
 
+#include <atomic>
 #include <mutex>
 #include <thread>
 #include <unordered_map>
+
+#include "turns.h"
 
 extern "C" void* null_driver_address(const char* name);
 
 namespace {
 
-constexpr size_t kSmall = 256, kLarge = 2 << 20, kScatter = 7919;
+constexpr size_t kSmall = 256, kLarge = 2 << 20, kFew = 10, kScatter = 7919;
+constexpr int kPairsInATurn = 5000;
 
 template <typename Function = void>
 Function* find(const char* name, bool hooked) {
@@ -21,55 +24,105 @@ Function* find(const char* name, bool hooked) {
   return reinterpret_cast<Function*>(hooked ? dlsym(driver, name) : null_driver_address(name));
 }
 
-// Frees one of the live blocks and allocates it again: the newest, or with a large enough `stride`,
-// one that has left the processor's caches.
-template <typename Allocate, typename Free>
-void churn(benchmark::State& state, size_t live, size_t stride, const Allocate& allocate,
-           const Free& free) {
-  std::vector<CUdeviceptr> blocks(live);
-  int failures = 0;
-  for (CUdeviceptr& block : blocks) failures |= allocate(&block);
-  size_t index = live - 1;
-  for ([[maybe_unused]] const auto iteration : state) {
-    index += stride;
-    if (index >= live) index -= live;
-    failures |= free(blocks[index]);
-    failures |= allocate(&blocks[index]);
-  }
-  for (const CUdeviceptr block : blocks) failures |= free(block);
-  if (failures) state.SkipWithError("a call failed");
-}
+std::atomic<bool> failed;
 
-void baseline(benchmark::State& state, size_t live, size_t stride) {
-  std::mutex mutex;
-  std::unordered_map<CUdeviceptr, size_t> map;
-  CUdeviceptr next = 0;
-  const auto insert = [&](CUdeviceptr* key) {
+struct Baseline {
+  int allocate(CUdeviceptr* key) {
     const std::lock_guard lock(mutex);
     if (!*key) *key = next += 512;
     return !map.emplace(*key, kSmall).second;
-  };
-  churn(state, live, stride, insert, [&](CUdeviceptr key) {
+  }
+  int free(CUdeviceptr key) {
     const std::lock_guard lock(mutex);
     return !map.erase(key);
+  }
+
+  std::mutex mutex;
+  std::unordered_map<CUdeviceptr, size_t> map;
+  CUdeviceptr next = 0;
+};
+
+template <size_t kSize>
+struct Plain {
+  explicit Plain(bool hooked)
+      : take(find<decltype(cuMemAlloc)>("cuMemAlloc_v2", hooked)),
+        free(find<decltype(cuMemFree)>("cuMemFree_v2", hooked)) {}
+  int allocate(CUdeviceptr* out) const { return take(out, kSize); }
+
+  decltype(&cuMemAlloc) take;
+  decltype(&cuMemFree) free;
+};
+
+struct Pooled {
+  explicit Pooled(bool hooked)
+      : take(find<decltype(cuMemAllocAsync)>("cuMemAllocAsync", hooked)),
+        give(find<decltype(cuMemFreeAsync)>("cuMemFreeAsync", hooked)) {}
+  int allocate(CUdeviceptr* out) const { return take(out, kSmall, nullptr); }
+  [[nodiscard]] int free(CUdeviceptr block) const { return give(block, nullptr); }
+
+  decltype(&cuMemAllocAsync) take;
+  decltype(&cuMemFreeAsync) give;
+};
+
+// Each call frees one of the live blocks and allocates it again: the newest, or with a large enough
+// `stride`, one that has left the processor's caches.
+template <typename Allocator>
+class Churn {
+ public:
+  Churn(size_t live, size_t stride, auto... hooked)
+      : allocator_(hooked...), blocks_(live), index_(live - 1), stride_(stride) {
+    for (CUdeviceptr& block : blocks_) failures_ |= allocator_.allocate(&block);
+  }
+  ~Churn() {
+    for (const CUdeviceptr block : blocks_) failures_ |= allocator_.free(block);
+    if (failures_) failed = true;
+  }
+  void operator()() {
+    index_ += stride_;
+    if (index_ >= blocks_.size()) index_ -= blocks_.size();
+    failures_ |= allocator_.free(blocks_[index_]);
+    failures_ |= allocator_.allocate(&blocks_[index_]);
+  }
+
+ private:
+  Allocator allocator_;
+  std::vector<CUdeviceptr> blocks_;
+  size_t index_, stride_;
+  int failures_ = 0;
+};
+
+// The counter "baselines" is what gpucap adds to a pair. `time(hooked)` takes one turn.
+void count_baselines(benchmark::State& state, size_t live, size_t stride, const auto& time) {
+  Churn<Baseline> baseline(live, stride);
+  std::vector<double> units, added;
+  for ([[maybe_unused]] const auto round : state) {
+    units.push_back(turn(kPairsInATurn, baseline));
+    const double without = time(false);
+    added.push_back((time(true) - without) / units.back());
+  }
+  state.counters["baselines"] = median(added);
+  state.counters["baseline_ns"] = median(units);
+}
+
+template <typename Allocator>
+void pairs(benchmark::State& state, size_t live, size_t stride = 0) {
+  Churn<Allocator> bare(live, stride, false), hooked(live, stride, true);
+  count_baselines(state, stride ? live : kFew, stride,
+                  [&](bool with) { return turn(kPairsInATurn, with ? hooked : bare); });
+}
+
+// The time is that of the pairs of both threads together.
+template <typename Allocator>
+void two_threads(benchmark::State& state) {
+  constexpr int kEach = 20'000;
+  count_baselines(state, kFew, 0, [](bool hooked) {
+    const auto work = [=] { turn(kEach, Churn<Allocator>(kFew, 0, hooked)); };
+    const auto both = [&] {
+      const std::jthread other(work);
+      work();
+    };
+    return turn(1, both) / (2 * kEach);
   });
-}
-BENCHMARK_CAPTURE(baseline, hot, 10, 0)->UseRealTime();
-BENCHMARK_CAPTURE(baseline, scattered, 100'000, kScatter)->UseRealTime();
-
-void plain(benchmark::State& state, size_t size, size_t live, size_t stride = 0) {
-  auto* allocate = find<decltype(cuMemAlloc)>("cuMemAlloc_v2", state.range(0));
-  churn(
-      state, live, stride, [&](CUdeviceptr* out) { return allocate(out, size); },
-      find<decltype(cuMemFree)>("cuMemFree_v2", state.range(0)));
-}
-
-void pooled(benchmark::State& state, size_t live) {
-  auto* allocate = find<decltype(cuMemAllocAsync)>("cuMemAllocAsync", state.range(0));
-  auto* free = find<decltype(cuMemFreeAsync)>("cuMemFreeAsync", state.range(0));
-  churn(
-      state, live, 0, [&](CUdeviceptr* out) { return allocate(out, kSmall, nullptr); },
-      [&](CUdeviceptr block) { return free(block, nullptr); });
 }
 
 // Each bit of `path` picks one of two calls, so that every path is a different stack.
@@ -85,25 +138,23 @@ template <typename Work>
   }
 }
 
+void small(benchmark::State& state) { pairs<Plain<kSmall>>(state, state.range(0)); }
+void pooled(benchmark::State& state) { pairs<Pooled>(state, state.range(0)); }
+void scattered(benchmark::State& state) { pairs<Plain<kSmall>>(state, 100'000, kScatter); }
+void small_threads(benchmark::State& state) { two_threads<Plain<kSmall>>(state); }
+void pooled_threads(benchmark::State& state) { two_threads<Pooled>(state); }
+void large(benchmark::State& state) { pairs<Plain<kLarge>>(state, kFew); }
 void deep(benchmark::State& state) {
-  descend(60, 0, [&] { plain(state, kLarge, 10); });
+  descend(60, 0, [&] { large(state); });
 }
 
-void both_ways(benchmark::internal::Benchmark* benchmark) {
-  benchmark->Arg(0)->Arg(1)->UseRealTime();
-}
-
-BENCHMARK_CAPTURE(plain, 10, kSmall, 10)->Apply(both_ways);
-BENCHMARK_CAPTURE(plain, 100k, kSmall, 100'000)->Apply(both_ways);
-BENCHMARK_CAPTURE(plain, 1M, kSmall, 1'000'000)->Apply(both_ways)->Iterations(1'000'000);
-BENCHMARK_CAPTURE(plain, scattered, kSmall, 100'000, kScatter)->Apply(both_ways);
-BENCHMARK_CAPTURE(plain, threads, kSmall, 10)->Apply(both_ways)->Threads(2);
-BENCHMARK_CAPTURE(plain, large, kLarge, 10)->Apply(both_ways);
-BENCHMARK_CAPTURE(pooled, 10, 10)->Apply(both_ways);
-BENCHMARK_CAPTURE(pooled, 100k, 100'000)->Apply(both_ways);
-BENCHMARK_CAPTURE(pooled, 1M, 1'000'000)->Apply(both_ways)->Iterations(1'000'000);
-BENCHMARK_CAPTURE(pooled, threads, 10)->Apply(both_ways)->Threads(2);
-BENCHMARK(deep)->Apply(both_ways);
+BENCHMARK(small)->Arg(kFew)->Arg(100'000)->Arg(1'000'000)->Iterations(kRounds);
+BENCHMARK(pooled)->Arg(kFew)->Arg(100'000)->Arg(1'000'000)->Iterations(kRounds);
+BENCHMARK(scattered)->Iterations(kRounds);
+BENCHMARK(small_threads)->Iterations(kRounds);
+BENCHMARK(pooled_threads)->Iterations(kRounds);
+BENCHMARK(large)->Iterations(kRounds);
+BENCHMARK(deep)->Iterations(kRounds);
 
 void hot_path(benchmark::State& state) {
   int hooked = 0;
@@ -147,5 +198,5 @@ extern "C" int run_benchmarks(int argc, char** argv) {
   CUcontext context = nullptr;
   if (cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0)) return 1;
   benchmark::Initialize(&argc, argv);
-  return benchmark::RunSpecifiedBenchmarks() == 0;
+  return benchmark::RunSpecifiedBenchmarks() == 0 || failed;
 }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,69 +22,44 @@ CAPPED = PLAIN | {
     "GPUCAP_FRACTION": "0.5",
     "GPUCAP_STATE_DIR": STATE.name,
 }
-NANOSECONDS = {"ns": 1, "us": 1e3, "ms": 1e6}
+PROCESSES = 5
 
 Row = tuple[str, float, float, str]  # what, result, the most allowed, unit
 
 
-class Run:
-    """One process's results. A case's time is the quickest of its interleaved repetitions."""
+def run(
+    case: str,
+    environment: dict[str, str] = CAPPED,
+    command: tuple[str | Path, ...] = (PROGRAMS / "bench",),
+) -> dict[str, float]:
+    """One case's counters, from a process of its own, since the ledger's table never shrinks."""
+    options = [f"--benchmark_filter=^{case}/", "--benchmark_format=json"]
+    results = json.loads(subprocess.check_output([*command, *options], env=environment))
+    result: dict[str, Any] = results["benchmarks"][0]
+    if result.get("error_occurred"):
+        sys.exit(f"{case}: {result['error_message']}")
+    return result
 
-    def __init__(
-        self,
-        cases: str,
-        environment: dict[str, str] = CAPPED,
-        command: tuple[str | Path, ...] = (PROGRAMS / "bench",),
-        repetitions: int = 25,
-    ) -> None:
-        options = [
-            f"--benchmark_filter={cases}",
-            f"--benchmark_repetitions={repetitions}",
-            "--benchmark_min_time=0.01",
-            "--benchmark_enable_random_interleaving",
-            "--benchmark_format=json",
-        ]
-        results = json.loads(subprocess.check_output([*command, *options], env=environment))
-        self.results: list[dict[str, Any]] = [
-            result for result in results["benchmarks"] if result["run_type"] == "iteration"
-        ]
-        for result in self.results:
-            if result.get("error_occurred"):
-                sys.exit(f"{result['name']}: {result['error_message']}")
 
-    def time(self, case: str) -> float:
-        return min(
-            float(result["real_time"]) * NANOSECONDS[result["time_unit"]]
-            for result in self.results
-            if result["name"].startswith(f"{case}/")
-        )
+def median_of(counter: str, case: str, **options: Any) -> float:
+    """Over several processes, since each has the luck of its own memory layout."""
+    return statistics.median(run(case, **options)[counter] for _ in range(PROCESSES))
 
-    def added(self, case: str, baseline: str = "baseline/hot") -> float:
-        return (self.time(f"{case}/1") - self.time(f"{case}/0")) / self.time(baseline)
 
-    def ratio(self, case: str) -> float:
-        return self.time(f"{case}/1") / self.time(f"{case}/0")
+def pair_row(what: str, case: str, most: int, **options: Any) -> Row:
+    return what, median_of("baselines", case, **options), most, "baselines"
 
 
 def allocation_rows() -> Iterator[Row]:
-    kinds = (("plain", "small"), ("pooled", "pooled"))
-    # A process for each size, since the ledger's table never shrinks.
-    for size, words, most in (("10", "10", 2), ("100k", "100,000", 2), ("1M", "1,000,000", 4)):
-        run = Run(f"/hot|/{size}/")
-        for case, kind in kinds:
-            yield (
-                f"{kind} pair, {words} live blocks",
-                run.added(f"{case}/{size}"),
-                most,
-                "baselines",
-            )
-    cold = Run("/scattered").added("plain/scattered", "baseline/scattered")
-    yield "small pair, scattered over 100,000 blocks", cold, 2, "baselines"
-    run = Run("/hot|/threads/|/large/")
-    for case, kind in kinds:
-        yield f"{kind} pair, two threads", run.added(f"{case}/threads"), 4, "baselines"
-    yield "large pair, shallow stack", run.added("plain/large"), 8, "baselines"
-    print(f"(a baseline is {run.time('baseline/hot'):.0f} ns here)")
+    print(f"(a baseline is {median_of('baseline_ns', 'small/10'):.0f} ns here)")
+    kinds = "small", "pooled"
+    for live, most in (10, 2), (100_000, 2), (1_000_000, 4):
+        for kind in kinds:
+            yield pair_row(f"{kind} pair, {live:,} live blocks", f"{kind}/{live}", most)
+    yield pair_row("small pair, scattered over 100,000 blocks", "scattered", 2)
+    for kind in kinds:
+        yield pair_row(f"{kind} pair, two threads", f"{kind}_threads", 4)
+    yield pair_row("large pair, shallow stack", "large", 8)
 
     group = CAPPED | {"GPUCAP_GROUP": "bench"}
     with ExitStack() as members:
@@ -94,29 +70,24 @@ def allocation_rows() -> Iterator[Row]:
             )
             members.enter_context(member)
             assert member.stdout and member.stdout.readline()
-        run = Run("/hot|/10/", group)
-    for case, kind in kinds:
-        yield f"{kind} pair, in a group of 8", run.added(f"{case}/10"), 4, "baselines"
+        for kind in kinds:
+            yield pair_row(f"{kind} pair, in a group of 8", f"{kind}/10", 4, environment=group)
 
     python = (sys.executable, HERE / "under_python.py", PROGRAMS / "libbench_cases.so")
-    run = Run("/hot|deep", command=python)
-    yield "large pair, 60 native and 30 Python frames", run.added("deep"), 100, "baselines"
+    yield pair_row("large pair, 60 native and 30 Python frames", "deep", 100, command=python)
 
 
 def bookkeeping_rows() -> Iterator[Row]:
-    hot_path, memory = Run("hot_path|host_memory", repetitions=1).results[:2]
-    if "hooked" in memory:
-        hot_path, memory = memory, hot_path
+    hot_path, memory = run("hot_path"), run("host_memory")
     yield "launch and copy functions that are hooked", hot_path["hooked"], 0, ""
     yield "heap for 100,000 blocks from 10,000 sites", memory["early_bytes"] / 2**20, 32, "MiB"
     yield "the same after 60,000 more sites", memory["late_bytes"] / 2**20, 32, "MiB"
 
 
 def loader_rows() -> Iterator[Row]:
-    run = Run("lookup|start", repetitions=30)
-    yield "dlsym of another name", run.ratio("lookup/other"), 1.2, "times"
-    yield 'dlsym of another name starting "cu"', run.ratio("lookup/similar"), 1.2, "times"
-    yield "start of a process without CUDA", run.ratio("start"), 1.25, "times"
+    yield "dlsym of another name", median_of("ratio", "lookup/other"), 1.2, "times"
+    yield 'dlsym of another name starting "cu"', median_of("ratio", "lookup/similar"), 1.2, "times"
+    yield "start of a process without CUDA", median_of("ratio", "start"), 1.25, "times"
 
 
 def start_crowd(environment: dict[str, str]) -> float:
@@ -135,9 +106,8 @@ def start_crowd(environment: dict[str, str]) -> float:
 
 
 def crowd_rows() -> Iterator[Row]:
-    pairs = [(start_crowd(PLAIN), start_crowd(CAPPED)) for _ in range(15)]
-    without, with_gpucap = map(min, zip(*pairs, strict=True))
-    yield "200 processes started at once (simulated GPU)", with_gpucap / without, 1.2, "times"
+    ratio = statistics.median(start_crowd(CAPPED) / start_crowd(PLAIN) for _ in range(15))
+    yield "200 processes started at once (simulated GPU)", ratio, 1.2, "times"
 
 
 def main() -> None:
