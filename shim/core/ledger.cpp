@@ -83,8 +83,12 @@ void Ledger::drop_context(uint64_t context) {
   }
 }
 
-void Ledger::add_pool(uint64_t pool, int device) {
-  with(device, [&](Account&) { pools_[pool].device = device; });
+void Ledger::add_pool(uint64_t key, int device, bool managed) {
+  with(device, [&](Account&) {
+    Pool& pool = pools_[key];
+    pool.device = device;
+    pool.managed = managed;
+  });
 }
 
 std::optional<int> Ledger::pool_device(uint64_t pool) {
@@ -115,6 +119,7 @@ void Ledger::retire_if_empty(uint64_t key, const Pool& pool) {
   if (pool.live) return;
   Account& account = *accounts_[pool.device];
   account.tracked -= pool.reserved;
+  if (pool.managed) account.managed -= pool.reserved;
   // Frees that the device has not reached yet keep the memory a little longer.
   account.doubt += pool.reserved;
   pools_.take(key);

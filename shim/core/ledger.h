@@ -67,7 +67,7 @@ class Ledger {
   // Forgets the blocks that die with a context.
   void drop_context(uint64_t context);
 
-  void add_pool(uint64_t pool, int device);
+  void add_pool(uint64_t pool, int device, bool managed);
   std::optional<int> pool_device(uint64_t pool);
   std::vector<uint64_t> pools(int device);
   uint64_t draw_ticket() { return ++tickets_; }
@@ -87,7 +87,7 @@ class Ledger {
     Bytes sizes_seen;  // ORed together: the lowest bit is the step by which the pool grows
     uint64_t ticket;
     int device;
-    bool destroyed;
+    bool managed, destroyed;
   };
 
   void open_account(int device);

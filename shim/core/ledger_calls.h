@@ -131,7 +131,9 @@ inline void Ledger::resize(Pool& pool, const PoolReading& reading) {
   const Bytes relied_on =
       std::min(pool.reserved, *reading.reserved + round_up(pool.promised, kPoolStep));
   const Bytes reserved = std::max(*reading.reserved, relied_on);
-  accounts_[pool.device]->tracked += reserved - pool.reserved;
+  Account& account = *accounts_[pool.device];
+  account.tracked += reserved - pool.reserved;
+  if (pool.managed) account.managed += reserved - pool.reserved;
   pool.reserved = reserved;
   pool.sizes_seen |= reserved;
 }

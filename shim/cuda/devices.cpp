@@ -114,6 +114,14 @@ Device* device_in_use(Process& process, int ordinal) {
   return device;
 }
 
+Device* device_at(Process& process, const CUmemLocation& location) {
+  int type = 0;  // older headers' enumeration may not hold it
+  memcpy(&type, &location.type, sizeof type);
+  // The first byte is the device, and the second its domain.
+  if (type == kLocalityDomain) return device_in_use(process, location.id & 0xFF);
+  return type == CU_MEM_LOCATION_TYPE_DEVICE ? device_in_use(process, location.id) : nullptr;
+}
+
 Policy policy_for(Process& process, int ordinal, Bytes total) {
   const Settings& settings = process.settings();
   const Frameworks loaded = loaded_frameworks(process);

@@ -12,6 +12,8 @@ Device* find_device(Process& process, int ordinal);
 void start_using(Process& process, Device& device);
 // find_device and start_using.
 Device* device_in_use(Process& process, int ordinal);
+// Likewise; null for memory that is on no device.
+Device* device_at(Process& process, const CUmemLocation& location);
 
 Policy policy_for(Process& process, int ordinal, Bytes total);
 // Applies settings changed before the first context, and frameworks imported since.

@@ -1,5 +1,6 @@
 #include "cuda/pools.h"
 
+#include "cuda/contexts.h"
 #include "cuda/devices.h"
 
 namespace gpucap {
@@ -51,6 +52,18 @@ void await_stream_briefly(Process& process, CUstream stream) {
   if (status == CUDA_SUCCESS) driver.cuStreamSynchronize(stream);
 }
 
+void adopt_pool(Process& process, CUmemoryPool pool, const CUmemLocation& location,
+                CUmemAllocationType type) {
+  const auto key = reinterpret_cast<uint64_t>(pool);
+  const bool managed = type == CU_MEM_ALLOCATION_TYPE_MANAGED;
+  if ((managed && !process.settings().count_managed) || process.ledger.pool_device(key)) return;
+  // With no preferred place it is charged as other managed memory is.
+  const Device* device = managed && location.type == CU_MEM_LOCATION_TYPE_NONE
+                             ? find_device(process, current_place(process).device)
+                             : device_at(process, location);
+  if (device) process.ledger.add_pool(key, device->ordinal, managed);
+}
+
 std::optional<int> device_of_pool(Process& process, CUmemoryPool pool) {
   const auto key = reinterpret_cast<uint64_t>(pool);
   if (const auto known = process.ledger.pool_device(key)) return known;
@@ -60,7 +73,7 @@ std::optional<int> device_of_pool(Process& process, CUmemoryPool pool) {
     CUmemoryPool standard = nullptr;
     if (driver.cuDeviceGetDefaultMemPool(&standard, ordinal) == CUDA_SUCCESS && standard == pool &&
         device_in_use(process, ordinal)) {
-      process.ledger.add_pool(key, ordinal);
+      process.ledger.add_pool(key, ordinal, false);
       return ordinal;
     }
   }

@@ -47,6 +47,10 @@ void trim_pools(Process& process, const Device& device);
 // long: the stream may itself be waiting for something that this thread has yet to do.
 void await_stream_briefly(Process& process, CUstream stream);
 
+// Puts a pool on the books if its memory counts against a device's cap.
+void adopt_pool(Process& process, CUmemoryPool pool, const CUmemLocation& location,
+                CUmemAllocationType type);
+
 // The device that a pool's memory is charged to; none for host and imported pools.
 std::optional<int> device_of_pool(Process& process, CUmemoryPool pool);
 

@@ -34,9 +34,8 @@ bool is_capturing(CUstream stream) {
 template <typename Parameters>
 Status add_allocation(Process& process, const char* api, CUgraph graph, const Parameters* node,
                       const std::function<Status()>& add) {
-  const bool on_device = graph && node && node->bytesize &&
-                         node->poolProps.location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-  const Device* device = on_device ? device_in_use(process, node->poolProps.location.id) : nullptr;
+  const Device* device =
+      graph && node && node->bytesize ? device_at(process, node->poolProps.location) : nullptr;
   if (!device) return add();
   return add_graph_allocation(process, api, graph, device->ordinal, node->bytesize, &node->dptr,
                               add);
@@ -77,6 +76,16 @@ Status begin_capture_to_graph(
     Real<CUstream, CUgraph, Nodes, Edges, size_t, CUstreamCaptureMode> real, CUstream stream,
     CUgraph graph, Nodes after, Edges edges, size_t count, CUstreamCaptureMode mode) {
   return begin(real, stream, graph, after, edges, count, mode);
+}
+
+// Every node is made again, so the plan starts afresh.
+Status begin_recapture(
+    Real<CUstream, CUstreamCaptureMode, CUgraph, CUgraphRecaptureCallback, void*> real,
+    CUstream stream, CUstreamCaptureMode mode, CUgraph graph, CUgraphRecaptureCallback callback,
+    void* data) {
+  const Status status = begin(real, stream, mode, graph, callback, data);
+  if (status == CUDA_SUCCESS) real.process().graphs.assign(graph, nullptr);
+  return status;
 }
 
 // An invalidated capture ends with an error, and some errors end nothing.

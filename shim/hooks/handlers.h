@@ -62,6 +62,7 @@ GPUCAP_HANDLER(alloc_async, cuMemAllocAsync);
 GPUCAP_HANDLER(alloc_from_pool, cuMemAllocFromPoolAsync);
 GPUCAP_HANDLER(free_async, cuMemFreeAsync);
 GPUCAP_HANDLER(pool_create, cuMemPoolCreate);
+GPUCAP_HANDLER(pool_get, cuMemGetMemPool);
 GPUCAP_HANDLER(pool_destroy, cuMemPoolDestroy);
 GPUCAP_HANDLER(pool_trim, cuMemPoolTrimTo);
 
@@ -69,6 +70,7 @@ GPUCAP_HANDLER(pool_trim, cuMemPoolTrimTo);
 GPUCAP_HANDLER(begin_capture_v1, cuStreamBeginCapture);
 GPUCAP_HANDLER(begin_capture, cuStreamBeginCapture_v2);
 GPUCAP_HANDLER(begin_capture_to_graph, cuStreamBeginCaptureToGraph);
+GPUCAP_HANDLER(begin_recapture, cuStreamBeginRecaptureToGraph);
 GPUCAP_HANDLER(end_capture, cuStreamEndCapture);
 GPUCAP_HANDLER(add_alloc_node, cuGraphAddMemAllocNode);
 GPUCAP_HANDLER(add_free_node, cuGraphAddMemFreeNode);

@@ -41,7 +41,7 @@ void* hook_for(const char* name, void* function, int version, cuuint64_t flags) 
     if (exported != variants.end()) {
       hook = &*exported;
     } else if (is_export(newer.c_str()) ||
-               (version > CUDA_VERSION && find_in("libcuda.so", newer.c_str()))) {
+               (version > kNewestKnownCuda && find_in("libcuda.so", newer.c_str()))) {
       hook = nullptr;
     }
   }

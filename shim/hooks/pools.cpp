@@ -82,14 +82,20 @@ Status allocate_pooled(Process& process, const char* api, int device, CUmemoryPo
 
 Status pool_create(Real<CUmemoryPool*, const CUmemPoolProps*> real, CUmemoryPool* out,
                    const CUmemPoolProps* properties) {
-  Process& process = real.process();
   const Status status = real(out, properties);
-  if (status != CUDA_SUCCESS || properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
-    return status;
-  const bool charged =
-      properties->allocType != CU_MEM_ALLOCATION_TYPE_MANAGED || process.settings().count_managed;
-  if (charged && device_in_use(process, properties->location.id))
-    process.ledger.add_pool(key_of(*out), properties->location.id);
+  if (status == CUDA_SUCCESS)
+    adopt_pool(real.process(), *out, properties->location, properties->allocType);
+  return status;
+}
+
+Status pool_get(Real<CUmemoryPool*, CUmemLocation*, CUmemAllocationType> real, CUmemoryPool* out,
+                CUmemLocation* location, CUmemAllocationType type) {
+  const Status status = real(out, location, type);
+  // A device's ordinary pool is found at its first use, which may never come.
+  if (status == CUDA_SUCCESS && location &&
+      (location->type != CU_MEM_LOCATION_TYPE_DEVICE || type != CU_MEM_ALLOCATION_TYPE_PINNED)) {
+    adopt_pool(real.process(), *out, *location, type);
+  }
   return status;
 }
 

@@ -12,9 +12,8 @@ Status mem_create(Real<Handle*, size_t, const CUmemAllocationProp*, unsigned lon
                   Handle* out, size_t size, const CUmemAllocationProp* properties,
                   unsigned long long flags) {
   Process& process = real.process();
-  const bool on_device =
-      out && size && properties && properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-  const Device* device = on_device ? device_in_use(process, properties->location.id) : nullptr;
+  const Device* device =
+      out && size && properties ? device_at(process, properties->location) : nullptr;
   if (!device) return uncharged(process, real.name(), size, real(out, size, properties, flags));
   // A released handle's value may be reused while its memory is still mapped, so it is not the key.
   const uint64_t key = process.ledger.draw_ticket();

@@ -214,6 +214,26 @@ BOOKS(ADeferredArrayIsNotCharged, "") {
   expect_exact(0);
 }
 
+// NVML leaves them out, which must not be taken for a context that has shrunk.
+BOOKS(ManagedPoolsCountBesideTheContext, "") {
+  const uint64_t before = free_memory();
+  uint64_t taken = 0;
+  for (CUmemLocation location :
+       {CUmemLocation{CU_MEM_LOCATION_TYPE_DEVICE, 0}, {CU_MEM_LOCATION_TYPE_NONE, 0}}) {
+    CUmemPoolProps properties = pool_on(location);
+    properties.allocType = CU_MEM_ALLOCATION_TYPE_MANAGED;
+    CUmemoryPool own = nullptr, standard = nullptr;
+    OK(cuMemPoolCreate(&own, &properties));
+    OK(cuMemGetMemPool(&standard, &location, CU_MEM_ALLOCATION_TYPE_MANAGED));
+    for (CUmemoryPool pool : {own, standard}) {
+      CUdeviceptr block = 0;
+      REFUSED(cuMemAllocFromPoolAsync(&block, 6 * GiB, pool, nullptr));
+      OK(cuMemAllocFromPoolAsync(&block, 64 * MiB, pool, nullptr));
+      EXPECT_EQ(free_memory(), before - (taken += 64 * MiB));
+    }
+  }
+}
+
 BOOKS(ManagedMemoryCanBeIgnored, "GPUCAP_MANAGED=ignore") {
   CUdeviceptr block = 0;
   OK(cuMemAllocManaged(&block, 6 * GiB, CU_MEM_ATTACH_GLOBAL));

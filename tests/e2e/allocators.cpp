@@ -4,6 +4,9 @@ namespace {
 
 CUmemLocation on(int device) { return {CU_MEM_LOCATION_TYPE_DEVICE, device}; }
 
+// Its second locality domain, in CUDA 13.4's terms.
+CUmemLocation in_domain_of(int device) { return {static_cast<CUmemLocationType>(6), 256 + device}; }
+
 CUresult plain(int /*device*/, uint64_t size, Free& free) {
   CUdeviceptr block = 0;
   const CUresult status = cuMemAlloc(&block, size);
@@ -69,8 +72,9 @@ CUresult per_thread(int device, uint64_t size, Free& free) {
   return status;
 }
 
+template <auto kPlace>
 CUresult own_pool(int device, uint64_t size, Free& free) {
-  const CUmemPoolProps properties = pool_on(on(device));
+  const CUmemPoolProps properties = pool_on(kPlace(device));
   CUmemoryPool pool = nullptr;
   CUdeviceptr block = 0;
   EXPECT_EQ(cuMemPoolCreate(&pool, &properties), 0);
@@ -81,10 +85,21 @@ CUresult own_pool(int device, uint64_t size, Free& free) {
   return status;
 }
 
+CUresult domain_pool(int device, uint64_t size, Free& free) {
+  CUmemLocation location = in_domain_of(device);
+  CUmemoryPool pool = nullptr;
+  CUdeviceptr block = 0;
+  EXPECT_EQ(cuMemGetDefaultMemPool(&pool, &location, CU_MEM_ALLOCATION_TYPE_PINNED), 0);
+  const CUresult status = cuMemAllocFromPoolAsync(&block, size, pool, nullptr);
+  free = [=] { return cuMemFreeAsync(block, nullptr); };
+  return status;
+}
+
 // As llama.cpp does, it releases the handle as soon as it is mapped.
+template <auto kPlace>
 CUresult mapped(int device, uint64_t size, Free& free) {
   size = (size + 2 * MiB - 1) / (2 * MiB) * (2 * MiB);
-  const CUmemAllocationProp properties = physical_on(on(device));
+  const CUmemAllocationProp properties = physical_on(kPlace(device));
   CUmemGenericAllocationHandle handle = 0;
   if (const CUresult status = cuMemCreate(&handle, size, &properties, 0)) return status;
   CUdeviceptr address = 0;
@@ -117,12 +132,51 @@ CUresult graph_node(int device, uint64_t size, Free& free) {
   return launch_and_destroy(status, graph);
 }
 
+CUresult any_node(int device, uint64_t size, Free& free) {
+  static auto* const add = lookup<decltype(cuGraphAddNode)>("libcuda.so.1", "cuGraphAddNode_v3");
+  CUgraph graph = nullptr;
+  CUgraphNode node = nullptr;
+  CUgraphNodeParams parameters{};
+  parameters.type = CU_GRAPH_NODE_TYPE_MEM_ALLOC;
+  parameters.alloc = {pool_on(on(device)), nullptr, 0, size, 0};
+  EXPECT_EQ(cuGraphCreate(&graph, 0), 0);
+  const CUresult status = add(&node, graph, nullptr, nullptr, 0, &parameters);
+  free = [block = parameters.alloc.dptr] { return cuMemFree(block); };
+  return launch_and_destroy(status, graph);
+}
+
+constexpr auto kMode = CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+
+CUresult begin_anew(CUstream stream, uint64_t /*size*/) {
+  return cuStreamBeginCapture(stream, kMode);
+}
+
+CUresult begin_into_graph(CUstream stream, uint64_t /*size*/) {
+  CUgraph graph = nullptr;
+  EXPECT_EQ(cuGraphCreate(&graph, 0), 0);
+  return cuStreamBeginCaptureToGraph(stream, graph, nullptr, nullptr, 0, kMode);
+}
+
+// Were both captures counted, the graph would seem to need twice its memory.
+CUresult begin_again(CUstream stream, uint64_t size) {
+  static auto* const recapture =
+      lookup<CUresult(CUstream, CUstreamCaptureMode, CUgraph, void*, void*)>(
+          "libcuda.so.1", "cuStreamBeginRecaptureToGraph");
+  CUgraph graph = nullptr;
+  CUdeviceptr block = 0;
+  EXPECT_EQ(begin_anew(stream, size), 0);
+  cuMemAllocAsync(&block, size, stream);
+  EXPECT_EQ(cuStreamEndCapture(stream, &graph), 0);
+  return recapture(stream, kMode, graph, nullptr, nullptr);
+}
+
+template <auto kBegin>
 CUresult captured(int /*device*/, uint64_t size, Free& free) {
   CUstream stream = nullptr;
   CUgraph graph = nullptr;
   CUdeviceptr block = 0;
   EXPECT_EQ(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), 0);
-  EXPECT_EQ(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), 0);
+  EXPECT_EQ(kBegin(stream, size), 0);
   const CUresult status = cuMemAllocAsync(&block, size, stream);
   EXPECT_EQ(cuStreamEndCapture(stream, &graph), 0);
   EXPECT_EQ(cuStreamDestroy(stream), 0);
@@ -133,11 +187,24 @@ CUresult captured(int /*device*/, uint64_t size, Free& free) {
 }  // namespace
 
 const std::vector<Allocator>& allocators() {
-  static const std::vector<Allocator> all = {
-      {"Plain", plain},       {"Pitched", pitched},      {"Managed", managed},
-      {"Array", array},       {"Array3D", array_3d},     {"Mipmap", mipmap},
-      {"Pool", default_pool}, {"PerThread", per_thread}, {"OwnPool", own_pool},
-      {"Mapped", mapped},     {"GraphNode", graph_node}, {"Captured", captured}};
+  static const std::vector<Allocator> all = {{"Plain", plain},
+                                             {"Pitched", pitched},
+                                             {"Managed", managed},
+                                             {"Array", array},
+                                             {"Array3D", array_3d},
+                                             {"Mipmap", mipmap},
+                                             {"Pool", default_pool},
+                                             {"PerThread", per_thread},
+                                             {"OwnPool", own_pool<on>},
+                                             {"OwnDomainPool", own_pool<in_domain_of>},
+                                             {"DomainPool", domain_pool},
+                                             {"Mapped", mapped<on>},
+                                             {"MappedInDomain", mapped<in_domain_of>},
+                                             {"GraphNode", graph_node},
+                                             {"AnyNode", any_node},
+                                             {"Captured", captured<begin_anew>},
+                                             {"CapturedIntoGraph", captured<begin_into_graph>},
+                                             {"Recaptured", captured<begin_again>}};
   return all;
 }
 

@@ -34,6 +34,17 @@ CUresult capture_info(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t
                                           : CU_STREAM_CAPTURE_STATUS_ACTIVE);
 }
 
+CUresult begin_capture(CUstream stream, CUgraph into, CUstreamCaptureMode mode) {
+  TRY(find_stream(stream));
+  TRY(check_context(stream->context));
+  if (stream == &stream->context->legacy_stream) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  if (capture_of(stream)) return CUDA_ERROR_ILLEGAL_STATE;
+  stream->capture = ++state().last_id;
+  state().captures[stream->capture] = {stream, into ? into : create_graph(), mode, &this_thread(),
+                                       false};
+  return CUDA_SUCCESS;
+}
+
 }  // namespace
 
 Capture* capture_of(CUstream stream) {
@@ -74,13 +85,19 @@ ENTRY(cuThreadExchangeStreamCaptureMode, 10010, kInit, CUstreamCaptureMode* mode
 
 STREAM_ENTRY(cuStreamBeginCapture_v2, 10010, ptsz, kInit, CUstream stream,
              CUstreamCaptureMode mode) {
-  TRY(find_stream(stream));
-  TRY(check_context(stream->context));
-  if (stream == &stream->context->legacy_stream) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-  if (capture_of(stream)) return CUDA_ERROR_ILLEGAL_STATE;
-  stream->capture = ++state().last_id;
-  state().captures[stream->capture] = {stream, create_graph(), mode, &this_thread(), false};
-  return CUDA_SUCCESS;
+  return begin_capture(stream, nullptr, mode);
+}
+
+STREAM_ENTRY(cuStreamBeginCaptureToGraph, 12030, ptsz, kInit, CUstream stream, CUgraph graph,
+             const CUgraphNode*, const CUgraphEdgeData*, size_t, CUstreamCaptureMode mode) {
+  return graph ? begin_capture(stream, graph, mode) : CUDA_ERROR_INVALID_VALUE;
+}
+
+// The nodes are made anew. That they match the old ones is not checked.
+STREAM_ENTRY(cuStreamBeginRecaptureToGraph, 13030, ptsz, kInit, CUstream stream,
+             CUstreamCaptureMode mode, CUgraph graph, void*, void*) {
+  TRY(empty_graph(graph));
+  return begin_capture(stream, graph, mode);
 }
 
 STREAM_ENTRY(cuStreamBeginCapture, 10000, ptsz, kInit, CUstream stream) {

@@ -119,9 +119,12 @@ CUdevice ordinal_of(int device) {
 CUresult device_at(const CUmemLocation& location, int& device) {
   device = kHost;
   if (location.type == CU_MEM_LOCATION_TYPE_INVALID) return CUDA_ERROR_INVALID_VALUE;
-  if (location.type != CU_MEM_LOCATION_TYPE_DEVICE) return CUDA_SUCCESS;
-  TRY(check_ordinal(location.id));
-  device = state().visible[location.id];
+  // A locality domain, from CUDA 13.4, is named by two bytes: its device, and its number there.
+  const bool in_domain = location.type == 6;
+  if (location.type != CU_MEM_LOCATION_TYPE_DEVICE && !in_domain) return CUDA_SUCCESS;
+  const int ordinal = in_domain ? location.id % 256 : location.id;
+  TRY(check_ordinal(ordinal));
+  device = state().visible[ordinal];
   return CUDA_SUCCESS;
 }
 

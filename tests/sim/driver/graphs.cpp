@@ -83,6 +83,11 @@ CUresult name_node(CUgraphNode* out) {
 
 CUgraph create_graph() { return the<Graphs>().add({}); }
 
+CUresult empty_graph(CUgraph handle) {
+  Graph* graph = the<Graphs>().find(handle);
+  return graph ? put(graph, Graph{}) : CUDA_ERROR_INVALID_VALUE;
+}
+
 void destroy_graph(CUgraph graph) { the<Graphs>().all.erase(graph); }
 
 CUresult add_allocation_node(CUgraph handle, int device, uint64_t bytes, CUdeviceptr* address) {
@@ -159,6 +164,8 @@ ENTRY(cuGraphAddNode_v2, 12030, kInit, CUgraphNode* out, CUgraph graph, const CU
       const CUgraphEdgeData*, size_t count, CUgraphNodeParams* params) {
   return do_cuGraphAddNode(out, graph, after, count, params);
 }
+
+ALIAS_ENTRY(cuGraphAddNode_v3, 13040, kInit, do_cuGraphAddNode_v2);
 
 STREAM_ENTRY(cuGraphInstantiateWithParams, 12000, ptsz, kContext, CUgraphExec* out, CUgraph graph,
              CUDA_GRAPH_INSTANTIATE_PARAMS* params) {

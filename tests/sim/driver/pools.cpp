@@ -25,9 +25,17 @@ struct Pool {
   int reuse[3] = {1, 1, 1};
 };
 
+// What has a default and a current pool: a device or the host, or with a `variant`, a locality
+// domain or a preference of managed memory.
+struct Home {
+  int device;
+  int64_t variant = 0;
+  auto operator<=>(const Home&) const = default;
+};
+
 struct Pools : Handles<CUmemoryPool, Pool> {
-  std::map<int, CUmemoryPool> defaults;
-  std::map<int, CUmemoryPool> chosen;
+  std::map<Home, CUmemoryPool> defaults;
+  std::map<Home, CUmemoryPool> chosen;
   std::vector<CUdeviceptr> doomed;  // plain blocks given to cuMemFreeAsync
   const bool frees_linger = number_setting("GPUSIM_LINGERING_FREES", 0);
 };
@@ -37,22 +45,22 @@ CUresult find(CUmemoryPool handle, Pool*& pool) {
   return pool && !pool->destroyed ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-CUmemoryPool default_pool(int device) {
-  CUmemoryPool& handle = the<Pools>().defaults[device];
-  if (!handle) handle = the<Pools>().add({.device = device, .is_default = true});
+CUmemoryPool default_pool(Home home) {
+  CUmemoryPool& handle = the<Pools>().defaults[home];
+  if (!handle) handle = the<Pools>().add({.device = home.device, .is_default = true});
   return handle;
 }
 
-CUmemoryPool current_pool(int device) {
-  CUmemoryPool chosen = the<Pools>().chosen[device];
-  return chosen ? chosen : default_pool(device);
+CUmemoryPool current_pool(Home home) {
+  CUmemoryPool chosen = the<Pools>().chosen[home];
+  return chosen ? chosen : default_pool(home);
 }
 
-CUresult choose(int device, CUmemoryPool handle) {
+CUresult choose(Home home, CUmemoryPool handle) {
   Pool* pool;
   TRY(find(handle, pool));
-  if (pool->device != device) return CUDA_ERROR_INVALID_VALUE;
-  return put(&the<Pools>().chosen[device], handle);
+  if (pool->device != home.device) return CUDA_ERROR_INVALID_VALUE;
+  return put(&the<Pools>().chosen[home], handle);
 }
 
 void shrink(Pool& pool, uint64_t keep) {
@@ -101,10 +109,12 @@ CUresult allocate_from(CUdeviceptr* out, size_t bytes, CUmemoryPool handle, CUst
 }
 
 // Managed pools migrate, so like host ones they charge no device.
-CUresult home_of(const CUmemLocation* location, int type, int& device) {
+CUresult home_of(const CUmemLocation* location, int type, Home& home) {
   if (!location || type == CU_MEM_ALLOCATION_TYPE_INVALID) return CUDA_ERROR_INVALID_VALUE;
-  device = kHost;
-  return type == CU_MEM_ALLOCATION_TYPE_MANAGED ? CUDA_SUCCESS : device_at(*location, device);
+  const bool managed = type == CU_MEM_ALLOCATION_TYPE_MANAGED;
+  const bool plain = !managed && location->type == CU_MEM_LOCATION_TYPE_DEVICE;
+  home = {kHost, plain ? 0 : int64_t{type << 8 | location->type} << 32 | location->id};
+  return managed ? CUDA_SUCCESS : device_at(*location, home.device);
 }
 
 }  // namespace
@@ -145,7 +155,7 @@ void synchronized(int device) {
 
 STREAM_ENTRY(cuMemAllocAsync, 11020, ptsz, kInit, CUdeviceptr* out, size_t bytes, CUstream stream) {
   TRY(use_stream(stream));
-  return allocate_from(out, bytes, current_pool(stream->context->device), stream);
+  return allocate_from(out, bytes, current_pool({stream->context->device}), stream);
 }
 
 STREAM_ENTRY(cuMemAllocFromPoolAsync, 11020, ptsz, kInit, CUdeviceptr* out, size_t bytes,
@@ -169,41 +179,43 @@ STREAM_ENTRY(cuMemFreeAsync, 11020, ptsz, kInit, CUdeviceptr address, CUstream s
 
 ENTRY(cuDeviceGetDefaultMemPool, 11020, kInit, CUmemoryPool* out, CUdevice ordinal) {
   TRY(check_ordinal(ordinal));
-  return put(out, default_pool(state().visible[ordinal]));
+  return put(out, default_pool({state().visible[ordinal]}));
 }
 
 ENTRY(cuDeviceGetMemPool, 11020, kInit, CUmemoryPool* out, CUdevice ordinal) {
   TRY(check_ordinal(ordinal));
-  return put(out, current_pool(state().visible[ordinal]));
+  return put(out, current_pool({state().visible[ordinal]}));
 }
 
 ENTRY(cuDeviceSetMemPool, 11020, kInit, CUdevice ordinal, CUmemoryPool pool) {
   TRY(check_ordinal(ordinal));
-  return choose(state().visible[ordinal], pool);
+  return choose({state().visible[ordinal]}, pool);
 }
 
 ENTRY(cuMemGetDefaultMemPool, 13000, kInit, CUmemoryPool* out, CUmemLocation* location, int type) {
-  int device;
-  TRY(home_of(location, type, device));
-  return put(out, default_pool(device));
+  Home home{};
+  TRY(home_of(location, type, home));
+  return put(out, default_pool(home));
 }
 
 ENTRY(cuMemGetMemPool, 13000, kInit, CUmemoryPool* out, CUmemLocation* location, int type) {
-  int device;
-  TRY(home_of(location, type, device));
-  return put(out, current_pool(device));
+  Home home{};
+  TRY(home_of(location, type, home));
+  return put(out, current_pool(home));
 }
 
 ENTRY(cuMemSetMemPool, 13000, kInit, CUmemLocation* location, int type, CUmemoryPool pool) {
-  int device;
-  TRY(home_of(location, type, device));
-  return choose(device, pool);
+  Home home{};
+  TRY(home_of(location, type, home));
+  return choose(home, pool);
 }
 
 ENTRY(cuMemPoolCreate, 11020, kUnsafe, CUmemoryPool* out, const CUmemPoolProps* props) {
   if (!out || !props) return CUDA_ERROR_INVALID_VALUE;
   Pool pool{.shareable = props->handleTypes != CU_MEM_HANDLE_TYPE_NONE, .limit = props->maxSize};
-  TRY(home_of(&props->location, props->allocType, pool.device));
+  Home home{};
+  TRY(home_of(&props->location, props->allocType, home));
+  pool.device = home.device;
   return put(out, the<Pools>().add(pool));
 }
 
@@ -212,7 +224,7 @@ ENTRY(cuMemPoolDestroy, 11020, kUnsafe, CUmemoryPool handle) {
   Pool* pool;
   TRY(find(handle, pool));
   if (pool->is_default) return CUDA_ERROR_INVALID_VALUE;
-  if (current_pool(pool->device) == handle) the<Pools>().chosen.erase(pool->device);
+  std::erase_if(the<Pools>().chosen, [&](const auto& choice) { return choice.second == handle; });
   pool->destroyed = true;
   pool->threshold = UINT64_MAX;
   drop_if_done(handle, *pool);

@@ -154,6 +154,7 @@ void synchronized(int device);
 
 // graphs.cpp
 CUgraph create_graph();
+CUresult empty_graph(CUgraph graph);
 void destroy_graph(CUgraph graph);
 CUresult add_allocation_node(CUgraph graph, int device, uint64_t bytes, CUdeviceptr* address);
 CUresult add_free_node(CUgraph graph, CUdeviceptr address);
