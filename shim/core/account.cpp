@@ -48,7 +48,7 @@ Bytes Account::limit(bool for_handle, Bytes& others) {
   return less(ceiling(), for_handle ? 0 : less(unused_reserve(), held));
 }
 
-Grant Account::admit(Need need, bool for_handle, bool just_read) {
+Grant Account::admit(Need need, bool for_handle, int readings) {
   Bytes others = 0;
   const Bytes allowed = limit(for_handle, others);
   const Bytes taken = used() + pending_ + others;
@@ -62,7 +62,8 @@ Grant Account::admit(Need need, bool for_handle, bool just_read) {
   const Bytes reach = taken + grant.reserved;
   if (reach > highest_request_ || doubt) {
     const bool nearer = reach > highest_request_ && reach > (at_last_reading_ + allowed) / 2;
-    if (!just_read && (nearer || reach + doubt > allowed)) return {Verdict::read_first};
+    if ((nearer && readings == 0) || (reach + doubt > allowed && readings < kMostReadings))
+      return {Verdict::read_first};
     highest_request_ = std::max(highest_request_, reach);
   }
   if (claims_) {

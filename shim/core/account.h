@@ -58,6 +58,9 @@ struct Usage {
   [[nodiscard]] Bytes visible_total() const { return cap.bytes ? cap.bytes : total; }
 };
 
+// Only a reading that overlaps no call settles a doubt, so a request may need several.
+inline constexpr int kMostReadings = 16;
+
 inline constexpr Bytes kLargestDefaultReserve = 512 * kMiB;
 
 inline Bytes reserve_for(const Policy& policy) {
@@ -86,7 +89,7 @@ class Account {
   [[nodiscard]] const Policy& policy() const { return policy_; }
 
   // Every granted request is settled once, after the driver's call and any charge().
-  Grant admit(Need need, bool for_handle, bool just_read);
+  Grant admit(Need need, bool for_handle, int readings);
   // The quick way to a grant of `most`, for a request that stays below a height already reached.
   bool admit_routinely(Bytes most);
   // False when the call took more than there was room for, and must be undone.
@@ -123,7 +126,7 @@ class Account {
   Bytes handle_overhead = 0;  // overhead that appeared during handle creation
   Bytes doubt = 0;            // how far `tracked` may have fallen short since the last reading
   Bytes page_slack = 0;       // free space in the pages that small blocks share
-  uint64_t blocks = 0;
+  uint64_t blocks = 0, small_arrays = 0;
 
  private:
   [[nodiscard]] Bytes used() const { return tracked + overhead_; }

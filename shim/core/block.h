@@ -67,8 +67,8 @@ struct Request {
   Bytes at_most = 0;
   Bytes reusable = 0;  // what its own last launch left allocated, if that is still there
   bool for_handle = false;
-  bool just_read = false;  // the overhead has just been measured
-  bool pool_read = false;  // and so has its pool
+  uint8_t readings = 0;    // of the overhead, taken for this request
+  bool pool_read = false;  // its pool has just been measured
   bool last_try = false;   // idle memory has been trimmed
   uint64_t site = 0;
 

@@ -33,7 +33,7 @@ Grant Ledger::weigh(Request request) {
   if (!accounts_[request.device]) open_account(request.device);
   Account& account = *accounts_[request.device];
   return account.admit({request.most(), least_for(request, account)}, request.for_handle,
-                       request.just_read);
+                       request.readings);
 }
 
 void Ledger::cancel(Request request, Grant grant) {

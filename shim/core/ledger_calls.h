@@ -86,7 +86,10 @@ inline void Ledger::charge(Account& account, uint64_t key, const Block& block) {
     account.page_slack += bytes - round_up(block.size, kAlignment);
   } else {
     bytes = block.own_bytes();
-    if (block.is_small_array()) account.doubt += kPage;
+    if (block.is_small_array()) {
+      ++account.small_arrays;
+      account.doubt += kPage;
+    }
   }
   account.tracked += bytes;
   if (block.kind == Kind::managed) account.managed += bytes;
@@ -112,9 +115,14 @@ inline void Ledger::credit(Account& account, uint64_t key, const Block& block) {
       bytes += kPage;
     }
     account.page_slack += round_up(block.size, kAlignment) - bytes;
+    // An array may be keeping the page.
+    if (bytes && account.small_arrays) account.doubt += bytes;
   } else {
     bytes = block.own_bytes();
-    if (block.is_small_array()) account.doubt += bytes;
+    if (block.is_small_array()) {
+      --account.small_arrays;
+      account.doubt += bytes;
+    }
   }
   account.tracked -= bytes;
   if (block.kind == Kind::managed) account.managed -= bytes;

@@ -13,6 +13,11 @@ namespace {
 
 constexpr int kMostContentions = 200;
 
+// Unevenly, or two members of a group would collide again and again.
+void step_aside(int round) {
+  pause_for(20 + static_cast<long>(mix_hash(pthread_self() ^ getpid(), round) % 500));
+}
+
 // What is tried before a request fails.
 class Remedies {
  public:
@@ -55,16 +60,16 @@ bool Remedies::may_wait(const Request& request) {
 bool Remedies::apply(Request& request, Verdict verdict, Status& status) {
   const NoCancel no_cancel;
   if (verdict == Verdict::read_first) {
+    if (request.readings) step_aside(request.readings);
     read_overhead(process_, device_);
-    return request.just_read = true;
+    return ++request.readings;
   }
   if (verdict != Verdict::granted && request.kind == Kind::pooled && !request.pool_read) {
     process_.ledger.update_pool(request.owner, read_pool(process_, request.owner));
     return request.pool_read = true;
   }
   if (verdict == Verdict::contended && ++contentions_ <= kMostContentions) {
-    // Unevenly, or two members of a group would collide again and again.
-    pause_for(20 + static_cast<long>(mix_hash(pthread_self() ^ getpid(), contentions_) % 500));
+    step_aside(contentions_);
     return true;
   }
   // The driver would have answered with an earlier kernel's error, which a refusal must not mask.
@@ -104,11 +109,18 @@ void Remedies::succeeded(const Request& request) {
 Status persist(Process& process, const char* api, Request request, Attempt failed,
                const std::function<Attempt(Request&)>& again) {
   // On the heap, since a report must fit on a small stack.
-  const auto remedies = std::make_unique<Remedies>(process, api, request);
+  std::unique_ptr<Remedies> remedies;
   for (Attempt last = failed; last.status != CUDA_SUCCESS; last = again(request)) {
-    if (!remedies->apply(request, last.verdict, last.status)) return last.status;
+    try {
+      if (!remedies) remedies = std::make_unique<Remedies>(process, api, request);
+      if (!remedies->apply(request, last.verdict, last.status)) return last.status;
+    } catch (const NoHostMemory&) {
+      // A failure stands without its report, and a request that fits does without its reading.
+      if (last.verdict != Verdict::read_first) return last.status;
+      request.readings = kMostReadings;
+    }
   }
-  remedies->succeeded(request);
+  if (remedies) remedies->succeeded(request);
   if (this_thread.after_failure) note_recovery(process, request.size);
   return CUDA_SUCCESS;
 }
@@ -119,6 +131,16 @@ Status uncharged(Process& process, const char* api, Bytes size, Status status) {
   incident.requested = size;
   report_driver_failure(process, incident);
   return status;
+}
+
+Status unplaced(Process& process, const char* api, Bytes size, Status status) {
+  if (status == CUDA_SUCCESS && size && process.once(std::string("unplaced ") + api)) {
+    process.notice(
+        LogLevel::warn,
+        format_size(size) + " from " + api +
+            " was not checked against the cap: the driver did not say which GPU it is on");
+  }
+  return uncharged(process, api, size, status);
 }
 
 }  // namespace gpucap

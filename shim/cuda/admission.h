@@ -56,9 +56,11 @@ Status allocate(Process& process, const char* api, Request request, const Call& 
   if (request.size >= CallSites::kSmallestRecorded) request.site = process.sites.current();
   const Attempt first = attempt(process.ledger, request, call, undo);
   if (first.status != CUDA_SUCCESS) [[unlikely]] {
-    return persist(process, api, request, first, [&process, call, undo](Request& amended) {
+    const auto again = [&process, call, undo](Request& amended) {
       return attempt(process.ledger, amended, call, undo);
-    });
+    };
+    // By reference, which takes no host memory.
+    return persist(process, api, request, first, std::cref(again));
   }
   if (this_thread.after_failure) [[unlikely]]
     note_recovery(process, request.size);
@@ -77,7 +79,9 @@ Status release(Process& process, Space space, uint64_t key, const Call& call,
   return status = call();
 }
 
-// For an allocation that is not charged, or that has no device to charge: it is still reported.
+// For an allocation that is not charged: its failure is still reported.
 Status uncharged(Process& process, const char* api, Bytes size, Status status);
+// For one that should be, but whose device is unknown. A cap must not lapse in silence.
+Status unplaced(Process& process, const char* api, Bytes size, Status status);
 
 }  // namespace gpucap

@@ -30,6 +30,14 @@ void adopt(Process& process, Device& device, CUcontext context, const Baseline& 
   adjust_hold(process, device);
 }
 
+// A primary context can be current before it exists: after a reset, or CUDA 11's cudaSetDevice.
+bool is_inactive() {
+  const RelaxedCapture relaxed;
+  size_t free = 0, total = 0;
+  const Status status = driver.cuMemGetInfo_v2(&free, &total);
+  return status == CUDA_ERROR_CONTEXT_IS_DESTROYED || status == CUDA_ERROR_INVALID_CONTEXT;
+}
+
 bool has_context(Process& process, int device) {
   const Locked locked(process.lock);
   return std::any_of(process.contexts.begin(), process.contexts.end(),
@@ -56,7 +64,7 @@ Place look_up_context(Process& process, CUcontext context) {
     const bool listed = ordinal >= 0;
     if (!listed) {
       const PushedContext pushed(context);
-      if (!pushed || driver.cuCtxGetDevice(&ordinal) != CUDA_SUCCESS) return {};
+      if (!pushed || driver.cuCtxGetDevice(&ordinal) != CUDA_SUCCESS || is_inactive()) return {};
     }
     Device* device = find_device(process, ordinal);
     if (!device) return {};

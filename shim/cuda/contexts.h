@@ -31,6 +31,17 @@ inline Place current_place(Process& process) {
   return place_of(process, context);
 }
 
+inline Place place_of(Process& process, CUstream stream) {
+  CUcontext context = nullptr;
+  // Before CUDA 13 this cannot answer for a green context's stream, and 12.4 has no other way.
+  if (driver.cuStreamGetCtx(stream, &context) == CUDA_ERROR_NOT_SUPPORTED) [[unlikely]] {
+    CUgreenCtx green = nullptr;
+    if (driver.cuStreamGetCtx_v2(stream, &context, &green) != CUDA_SUCCESS)
+      return current_place(process);
+  }
+  return place_of(process, context);
+}
+
 // Runs `create`, which leaves a context in `*out`; waits and reports if it fails, and measures it.
 Status create_context(Process& process, const char* api, int ordinal, CUcontext* out, bool primary,
                       const std::function<Status()>& create);

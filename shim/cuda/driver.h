@@ -36,8 +36,8 @@ class Entry<Result(Args...), kMissing> {
   X(cuGraphExecDestroy) X(cuGraphUpload) X(cuMemAlloc_v2) X(cuMemFreeAsync) X(cuMemFree_v2)       \
   X(cuMemGetInfo_v2) X(cuMemPoolGetAttribute) X(cuMemPoolTrimTo) X(cuMipmappedArrayCreate)        \
   X(cuMipmappedArrayDestroy) X(cuMipmappedArrayGetMemoryRequirements)                             \
-  X(cuStreamGetCaptureInfo_v2) X(cuStreamGetCtx) X(cuStreamIsCapturing) X(cuStreamQuery)          \
-  X(cuStreamSynchronize) X(cuThreadExchangeStreamCaptureMode)
+  X(cuStreamGetCaptureInfo_v2) X(cuStreamGetCtx) X(cuStreamGetCtx_v2) X(cuStreamIsCapturing)      \
+  X(cuStreamQuery) X(cuStreamSynchronize) X(cuThreadExchangeStreamCaptureMode)
 // clang-format on
 
 struct Driver {

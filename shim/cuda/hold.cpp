@@ -26,7 +26,8 @@ bool free_chunk(Process& process, Device& device) {
 
 bool take_chunk(Process& process, Device& device, CUcontext context, Bytes size) {
   Request request{device.ordinal, Kind::held, size, reinterpret_cast<uint64_t>(context)};
-  request.for_handle = request.just_read = true;
+  request.for_handle = true;
+  request.readings = kMostReadings;
   const Grant grant = process.ledger.admit(request);
   if (grant.verdict != Verdict::granted) return false;
   CUdeviceptr address = 0;

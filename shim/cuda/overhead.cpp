@@ -41,7 +41,8 @@ int64_t probe(Process& process, Device& device, CUcontext context, Processes can
     timespec now = {};
     clock_gettime(CLOCK_MONOTONIC, &now);
     Request request{device.ordinal, Kind::plain, (1 + mix_hash(0, now.tv_nsec) % 8) * kPage};
-    request.for_handle = request.just_read = true;
+    request.for_handle = true;
+    request.readings = kMostReadings;
     const Grant grant = process.ledger.admit(request);
     if (grant.verdict != Verdict::granted) break;
     const Finally cancel([&] { process.ledger.cancel(request, grant); });

@@ -40,14 +40,15 @@ void trim_pools(Process& process, const Device& device) {
 }
 
 void await_stream_briefly(Process& process, CUstream stream) {
-  // The legacy stream would drag a capturing stream in.
-  if (process.captures && (stream == nullptr || stream == CU_STREAM_LEGACY)) return;
+  // The host has just used this stream, but the legacy one would drag in a capture begun since.
+  const bool legacy = stream == nullptr || stream == CU_STREAM_LEGACY;
+  const int captures = process.captures;
   const RelaxedCapture relaxed;
   const Millis deadline = steady_now() + 1000;
   Status status = CUDA_SUCCESS;
-  while ((status = driver.cuStreamQuery(stream)) == CUDA_ERROR_NOT_READY &&
-         steady_now() < deadline) {
+  while ((status = driver.cuStreamQuery(stream)) == CUDA_ERROR_NOT_READY) {
     pause_for(500);
+    if (steady_now() > deadline || (legacy && process.captures > captures)) return;
   }
   if (status == CUDA_SUCCESS) driver.cuStreamSynchronize(stream);
 }

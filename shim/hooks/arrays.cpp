@@ -75,8 +75,10 @@ Status create_array(Real<Handle*, const Descriptor*, Levels...> real, Handle* ou
   // Sparse and deferred arrays are backed by cuMemCreate, which is charged by itself.
   const bool backed =
       shape.Width && !(shape.Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING));
-  const Place place = out && backed ? current_place(process) : Place{};
-  if (!place) return uncharged(process, real.name(), 0, real(out, descriptor, levels...));
+  if (!out || !backed) return uncharged(process, real.name(), 0, real(out, descriptor, levels...));
+  const Place place = current_place(process);
+  if (!place)
+    return unplaced(process, real.name(), estimate(shape, 1), real(out, descriptor, levels...));
   const Bytes size = size_of(shape, (std::max(levels, 1U) + ... + 0), place.device);
   return allocate(
       process, real.name(),

@@ -25,7 +25,7 @@ Status allocate_linear(Process& process, const char* api, Kind kind, Address* ou
                        const Call& call) {
   const Place place = out && size ? current_place(process) : Place{};
   if (!place) [[unlikely]]
-    return uncharged(process, api, size, call().status);
+    return unplaced(process, api, size, call().status);
   return allocate(process, api,
                   Request{place.device, kind, size, reinterpret_cast<uint64_t>(place.context)},
                   call, [&process, out](uint64_t address) {

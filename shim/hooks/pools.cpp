@@ -46,12 +46,10 @@ Status allocate_pooled(Process& process, const char* api, int device, CUmemoryPo
   Process& process = real.process();
   const auto call = [=] { return real(out, size, stream); };
   // The stream decides the device, and the current context has no say.
-  CUcontext context = nullptr;
-  if (out && size) driver.cuStreamGetCtx(real.resolve(stream), &context);
-  const Place place = place_of(process, context);
+  const Place place = out && size ? place_of(process, real.resolve(stream)) : Place{};
   CUmemoryPool pool = nullptr;
   if (!place || driver.cuDeviceGetMemPool(&pool, place.device) != CUDA_SUCCESS) [[unlikely]] {
-    return uncharged(process, real.name(), size, call());
+    return unplaced(process, real.name(), size, call());
   }
   return allocate_pooled(process, real.name(), place.device, pool, out, size, real.resolve(stream),
                          call);

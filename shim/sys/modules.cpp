@@ -180,10 +180,19 @@ const char* Module::symbol_at(const void* address) const {
 void for_each_module(const std::function<bool(const Module&)>& visit) {
   const NoFork no_fork;
   int index = 0;
-  auto step = [&](const dl_phdr_info& info) { return visit(Module(info, index++)); };
+  bool no_memory = false;
+  // gpucap's unwinder cannot pass glibc's frame, whose clean-up belongs to the host's.
+  auto step = [&](const dl_phdr_info& info) {
+    try {
+      return visit(Module(info, index++));
+    } catch (const NoHostMemory&) {
+      return no_memory = true;
+    }
+  };
   dl_iterate_phdr([](dl_phdr_info* info, size_t,
                      void* data) -> int { return (*static_cast<decltype(step)*>(data))(*info); },
                   &step);
+  if (no_memory) throw NoHostMemory();
 }
 
 uint64_t module_changes() {

@@ -17,6 +17,12 @@ namespace {
   std::printf("alloc %d: %d\n", mebibytes, status);
 }
 
+void churn() {
+  void* block = nullptr;
+  std::printf("churn: %d\n", cudaMalloc(&block, 400 << 20));
+  cudaFree(block);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -25,6 +31,7 @@ int main(int argc, char** argv) {
     const int number = static_cast<int>(std::strtol(argv[i] + (step.find('=') + 1), nullptr, 10));
     if (step.starts_with("hoard=")) hoard(number);
     if (step.starts_with("alloc=")) request(number);
+    if (step == "churn") churn();
     if (step.starts_with("device=")) cudaSetDevice(number);
     if (step.starts_with("pause")) {
       std::printf("%s\n", argv[i]);

@@ -29,6 +29,13 @@ TEST(Set, LoweringFreesNothingAndRefusesNewRequests) {
   EXPECT_TRUE(has(job.wait().out, "alloc 2: 2"));
 }
 
+TEST(Set, LoweringReachesASteadyLoop) {
+  const Machine machine = bare_machine();
+  Process job = start_job(machine, {"--limit=2G"}, {"churn", "churn", "pause", "churn"});
+  EXPECT_TRUE(has(set(machine, job, {"--limit=600M"}).out, "the cap is now 600 MiB"));
+  EXPECT_EQ(job.wait().out, "churn: 0\nchurn: 0\npause\nchurn: 2\n");
+}
+
 TEST(Set, ChangesOneDevice) {
   const Machine machine = bare_machine().with("GPUSIM_DEVICES", "8G,8G");
   Process job = start_job(

@@ -54,6 +54,53 @@ BOOKS(PagesAreRoundedAndShared, "") {
   EXPECT_EQ(gpusim_process_bytes(0), 4 * GiB);
 }
 
+BOOKS(APageThatAnArrayKeepsCannotPassTheCap, "") {
+  CUdeviceptr block = 0;
+  CUarray array = nullptr;
+  const CUDA_ARRAY_DESCRIPTOR shape{16, 16, CU_AD_FORMAT_FLOAT, 1};
+  OK(cuMemAlloc(&block, 100));
+  OK(cuArrayCreate(&array, &shape));
+  fill();
+  OK(cuMemFree(block));
+  take(2 * MiB);
+  EXPECT_LE(gpusim_process_peak(0), 4 * GiB);
+}
+
+BOOKS(AGreenContextsStreamIsCapped, "GPUSIM_DRIVER_VERSION=12080") {
+  CUgreenCtx green = nullptr;
+  CUstream stream = nullptr;
+  CUdeviceptr block = 0;
+  OK(cuGreenCtxCreate(&green, nullptr, 0, CU_GREEN_CTX_DEFAULT_STREAM));
+  OK(cuGreenCtxStreamCreate(&stream, green, CU_STREAM_NON_BLOCKING, 0));
+  OK(cuCtxSetCurrent(nullptr));
+  REFUSED(cuMemAllocAsync(&block, 5 * GiB, stream));
+  open_context();
+  gpusim_fail("cuStreamGetCtx_v2", CUDA_ERROR_NOT_FOUND, 1, 0);
+  REFUSED(cuMemAllocAsync(&block, 5 * GiB, stream));
+}
+
+TEST(Books, MemoryOnAnUnknownDeviceIsSaidOnce) {
+  const Outcome out = capped("4G", "GPUSIM_FAIL=cuStreamGetCtx=999").run([] {
+    open_context();
+    churn(MiB);
+    churn(MiB);
+  });
+  EXPECT_TRUE(out.passed());
+  EXPECT_EQ(count(out.err, "from cuMemAllocAsync was not checked against the cap"), 1);
+}
+
+BOOKS(ABlockTakenBackDuringACaptureLeavesNothing,
+      "GPUSIM_LINGERING_FREES=1 GPUSIM_POOL_STEP=256M") {
+  CUstream stream = nullptr;
+  CUgraph graph = nullptr;
+  CUdeviceptr block = 0;
+  OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+  OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+  REFUSED(cuMemAllocAsync(&block, 3600 * MiB, nullptr));
+  OK(cuStreamEndCapture(stream, &graph));
+  expect_exact(0);
+}
+
 BOOKS(APoolIsChargedForWhatItHolds, "") {
   CUmemoryPool pool = hoarding_pool();
   churn(GiB + 1);

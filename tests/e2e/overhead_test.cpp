@@ -31,6 +31,17 @@ TEST_P(Overhead, TheContextCountsAndANeighbourDoesNot) {
             GetParam().estimated);
 }
 
+TEST_P(Overhead, AContextThatIsCurrentBeforeItExistsIsMeasuredOnceItDoes) {
+  const Outcome out = machine_.run([] {
+    open_context();
+    OK(lookup<int(int)>("libcuda.so.1", "cuDevicePrimaryCtxReset")(0));
+    void* handle = nullptr;
+    OK(lookup<int(void**)>("libcublas.so.10", "cublasCreate_v2")(&handle));
+    EXPECT_EQ(total_memory() - free_memory(), gpusim_process_bytes(0));
+  });
+  EXPECT_TRUE(out.passed());
+}
+
 TEST_P(Overhead, CodeAndLocalMemoryCountOnTheWayToTheCap) {
   const auto scenario = [] {
     open_context();

@@ -34,6 +34,7 @@ target_compile_options(harmless_chain_b PRIVATE -fexceptions)
 
 if(NOT GPUCAP_SANITIZE)
   fixture(audit MODULE audit.c)
+  fixture(no_memory MODULE no_memory.c)
   fixture(old_runtime MODULE constructor.c)
   target_link_options(harmless_old_runtime PRIVATE LINKER:-soname,libstdc++.so.6
                       "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/fixtures/old_runtime.map")
@@ -50,8 +51,8 @@ endif()
 
 # loader_test is linked to nothing of CUDA's, so that it can be a host that has none.
 add_executable(harmless_loader_test loader_test.cpp programs_test.cpp)
-add_executable(harmless_test descriptors_test.cpp faults_test.cpp neighbours_test.cpp
-               threads_test.cpp)
+add_executable(harmless_test descriptors_test.cpp faults_test.cpp host_memory_test.cpp
+               neighbours_test.cpp threads_test.cpp)
 target_link_libraries(harmless_test PRIVATE gpusim_cuda gpusim_cublas13)
 # The CUDA 10 driver lacks functions that the program imports for its other tests.
 target_link_options(harmless_test PRIVATE LINKER:-z,lazy)

@@ -31,11 +31,12 @@ def main(library, simulator):
         return SKIPPED
     plain = {**os.environ, "LD_LIBRARY_PATH": simulator}
     plain.pop("LD_PRELOAD", None)
+    capped = {**plain, "LD_PRELOAD": library, "GPUCAP_FRACTION": "0.5"}
+    look = [sys.executable, "-c", "print(open('/proc/self/maps').read())"]
+    assert "libgpucap" in subprocess.check_output(look, env=capped, text=True), "it does not load"
     with tempfile.TemporaryDirectory() as scratch:
         alone = results(Path(scratch, "alone"), plain)
-        preloaded = results(
-            Path(scratch, "preloaded"), {**plain, "LD_PRELOAD": library, "GPUCAP_FRACTION": "0.5"}
-        )
+        preloaded = results(Path(scratch, "preloaded"), capped)
     for outcome in sorted(set(alone.values())):
         print(f"{outcome}: {list(alone.values()).count(outcome)}")
     assert list(alone.values()).count("passed") > 500, "too few tests ran for a comparison"

@@ -1,5 +1,6 @@
 // Descriptors, the log's failures, and the process-wide state that a host owns.
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -110,6 +111,10 @@ TEST(Log, ClosedPipeRaisesNoSigpipeAndTakesNoneOfTheHosts) {
     int ends[2];
     ASSERT_EQ(pipe(ends), 0);
     dup2(ends[1], STDERR_FILENO);
+    open_context();
+    SHOW(fail_at<2>());
+    pollfd report = {ends[0], POLLIN, 0};
+    EXPECT_EQ(poll(&report, 1, 0), under_gpucap()) << "reports do go to this pipe";
     close(ends[0]);
     ordinary_work();
     sigset_t signals;

@@ -7,6 +7,8 @@
 
 namespace {
 
+constexpr uint64_t kContext = 300 * MiB;
+
 // A fault may hit the host's own call of the same function, so the host tries once more.
 #define TRY(call) ((call) == 0 || (call) == 0)
 
@@ -73,9 +75,8 @@ void expect_balanced_books() {
     if (usage.used == gpusim_process_bytes(0)) break;
   }
   EXPECT_EQ(usage.used, gpusim_process_bytes(0));
-  if (!getenv("GPUCAP_HOLD")) {
-    EXPECT_EQ(usage.used, usage.overhead);
-  }
+  // The overhead is what the books leave unexplained, so a mistake in them shows here.
+  EXPECT_EQ(usage.overhead, kContext);
 }
 
 void print_calls() {
@@ -148,6 +149,7 @@ TEST(Faults, EachCallThatTakesABlockBack) {
     gpucap_usage usage = {};
     if (gpucap_get_usage(0, &usage) != GPUCAP_OK) return;
     EXPECT_EQ(usage.used, gpusim_process_bytes(0));
+    EXPECT_EQ(usage.overhead, kContext);
   };
   fail_each_call(capped().set("GPUSIM_POOL_STEP", "128M"), host,
                  {"cuMemFreeAsync", "cuStreamQuery", "cuStreamSynchronize", "cuMemPoolTrimTo"});
@@ -191,6 +193,23 @@ TEST(Faults, EachCallOfAnOlderDriver) {
   };
   fail_each_call(capped().driver("cuda10"), host,
                  {"cuDeviceGetUuid", "nvmlDeviceGetComputeRunningProcesses"});
+}
+
+TEST(Faults, EachCallBeneathTheHostsOwnUseOfNvml) {
+  const auto host = [] {
+    open_context();
+    void* nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
+    void* device = nullptr;
+    uint64_t memory[3] = {};
+    function<int()>(nvml, "nvmlInit_v2")();
+    function<int(unsigned, void**)>(nvml, "nvmlDeviceGetHandleByIndex_v2")(0, &device);
+    EXPECT_EQ(function<int(void*, void*)>(nvml, "nvmlDeviceGetMemoryInfo")(device, memory), 0);
+    EXPECT_EQ(memory[0], under_gpucap() ? GiB : 8 * GiB);
+    print_calls();
+    expect_balanced_books();
+  };
+  fail_each_call(capped(), host,
+                 {"nvmlDeviceGetUUID", "nvmlDeviceGetIndex", "nvmlDeviceGetMemoryInfo_v2"});
 }
 
 TEST(Faults, EachCallWhereNoGpuIsVisible) {

@@ -59,6 +59,11 @@ void call_and_leave() {
 
 int allocate_half() { return allocate_and_free(500 * MiB); }
 
+int allocate_some() { return allocate_and_free(400 * MiB); }
+
+CUdeviceptr kept;
+int free_kept() { return cuMemFree(kept); }
+
 void expect_clean_escape(Escape how) {
   const Outcome out = compare_among(
       capped(), {gpucap_library(), fixture("chain_a")},
@@ -71,11 +76,19 @@ void expect_clean_escape(Escape how) {
         run_beneath_hooks([] {});
         // This fits only if the abandoned request was rolled back.
         SHOW(allocate_half());
+        // Now that it is routine, the request takes the quick way.
+        SHOW(cuMemAlloc(&kept, MiB));
+        run_beneath_hooks(leave);
+        SHOW(on_thread(call_and_leave<allocate_some>) == PTHREAD_CANCELED);
+        SHOW(on_thread(call_and_leave<free_kept>) == PTHREAD_CANCELED);
+        run_beneath_hooks([] {});
+        SHOW(free_kept());
+        SHOW(allocate_half());
         expect_cap();
         expect_nothing_on_the_books();
       },
       how);
-  EXPECT_EQ(count(out.out, "destructor ran"), 2U) << out;
+  EXPECT_EQ(count(out.out, "destructor ran"), 4U) << out;
   EXPECT_FALSE(contains(out.out, "returned")) << out;
 }
 

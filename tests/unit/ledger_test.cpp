@@ -20,7 +20,7 @@ class LedgerTest : public testing::Test {
   static Request request(Bytes size, Kind kind = Kind::plain, bool for_handle = false) {
     Request request{0, kind, size, 1};
     request.for_handle = for_handle;
-    request.just_read = true;
+    request.readings = 1;
     return request;
   }
   bool take(uint64_t key, const Request& request, PoolReading pool = {}) {
@@ -106,12 +106,23 @@ TEST_F(LedgerTest, AnOverlappedReadingNeverInventsOverhead) {
   EXPECT_EQ(used(), 400 * kMiB) << "growth beyond all that overlapped is real";
 }
 
+TEST_F(LedgerTest, ADoubtAtTheCapOutlastsAnOverlappedReading) {
+  configure(2 * kPage);
+  const Account::Mark overlapped = mark();
+  ASSERT_TRUE(take(1, request(kKiB, Kind::array)));
+  read(overlapped, kPage);
+  Request next = request(kPage);
+  EXPECT_EQ(ledger.admit(next).verdict, Verdict::read_first);
+  next.readings = kMostReadings;
+  EXPECT_EQ(ledger.admit(next).verdict, Verdict::granted) << "busy threads must not starve it";
+}
+
 TEST_F(LedgerTest, ReadingsAreFewOnTheWayUpAndNoneInALoop) {
   configure(4 * kGiB);
   int readings = 0;
   const auto allocate = [&](uint64_t key) {
     Request next = request(kPage);
-    next.just_read = false;
+    next.readings = 0;
     Grant grant = ledger.admit(next);
     if (grant.verdict == Verdict::read_first) {
       ++readings;

@@ -83,8 +83,8 @@ int load_function(const char* description, CUfunction* out) {
 
 int ensure_context(CUdevice ordinal) {
   TRY(start_driver());
-  CUdevice current;
-  const CUresult status = DRIVER(cuCtxGetDevice, 2000)(&current);
+  unsigned version;
+  const CUresult status = DRIVER(cuCtxGetApiVersion, 3020)(nullptr, &version);
   const bool none =
       status == CUDA_ERROR_INVALID_CONTEXT || status == CUDA_ERROR_CONTEXT_IS_DESTROYED;
   return none ? use_primary_context(ordinal) : status;

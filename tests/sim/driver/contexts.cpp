@@ -223,6 +223,14 @@ ENTRY(cuCtxFromGreenCtx, 12040, kInit, CUcontext* out, CUgreenCtx green) {
   return ordinal ? put(out, the<Contexts>().primary[*ordinal]) : CUDA_ERROR_INVALID_CONTEXT;
 }
 
+ENTRY(cuGreenCtxStreamCreate, 12050, kInit, CUstream* out, CUgreenCtx green, unsigned flags,
+      int priority) {
+  CUcontext primary;
+  TRY(do_cuCtxFromGreenCtx(&primary, green));
+  return put(
+      out, add_stream({.context = primary, .flags = flags, .priority = priority, .green = green}));
+}
+
 ENTRY(cuCtxGetCurrent, 4000, kInit, CUcontext* out) { return put(out, current()); }
 
 ENTRY(cuCtxSetCurrent, 4000, kInit, CUcontext context) {
@@ -232,7 +240,9 @@ ENTRY(cuCtxSetCurrent, 4000, kInit, CUcontext context) {
 }
 
 ENTRY(cuCtxGetDevice_v2, 13000, kInit, CUdevice* out, CUcontext context) {
-  TRY(named_or_current(context));
+  const CUresult status = named_or_current(context);
+  // A primary context's handle stands for its device even while it is inactive.
+  if (status && !(is_known(context) && context->primary)) return status;
   return put(out, context->ordinal);
 }
 

@@ -37,12 +37,12 @@ CUresult check(unsigned needs) {
 
 }  // namespace
 
+int driver_version() { return number_setting("GPUSIM_DRIVER_VERSION", kCudaVersion); }
+
 Thread& this_thread() {
   static thread_local Thread thread;
   return thread;
 }
-
-int driver_version() { return number_setting("GPUSIM_DRIVER_VERSION", kCudaVersion); }
 
 Call::Call(Entry& entry) : status(static_cast<CUresult>(entry.function.enter())) {
   if (status || !(entry.needs & kInit)) return;

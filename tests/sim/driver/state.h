@@ -28,6 +28,7 @@ struct CUstream_st {
   unsigned flags = 0;
   int priority = 0;
   uint64_t capture = 0;  // the id of the capture that it last joined
+  CUgreenCtx green = nullptr;
 };
 
 struct CUctx_st {
@@ -126,6 +127,7 @@ CUresult device_at(const CUmemLocation& location, int& device);
 
 // contexts.cpp
 CUcontext current();
+int driver_version();
 CUresult check_context(CUcontext context);
 CUresult grow_local_memory(CUcontext context, uint64_t bytes);
 
@@ -162,6 +164,7 @@ void return_to_graph_memory(const Block& block);
 void trim_graph_memory(int device);
 
 // streams.cpp
+CUstream add_stream(const CUstream_st& stream);
 CUresult find_stream(CUstream& stream);
 CUresult use_stream(CUstream& stream);
 void destroy_streams_of(CUcontext context);

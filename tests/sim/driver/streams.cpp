@@ -66,6 +66,8 @@ CUresult call_back(CUstream stream, Function function, Args... args) {
 
 }  // namespace
 
+CUstream add_stream(const CUstream_st& stream) { return the<Streams>().add(stream); }
+
 // Replaces a handle with the address of the stream that it stands for.
 CUresult find_stream(CUstream& stream) {
   if (stream && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD) {
@@ -97,8 +99,6 @@ void destroy_streams_of(CUcontext context) {
 
 ALIAS_ENTRY(cuStreamDestroy, 2000, kInit, destroy_stream);
 ALIAS_ENTRY(cuStreamDestroy_v2, 4000, kInit, destroy_stream);
-ALIAS_STREAM_ENTRY(cuStreamGetCtx, 9020, ptsz, kInit,
-                   (stream_property<CUcontext, &CUstream_st::context>));
 ALIAS_STREAM_ENTRY(cuStreamGetFlags, 5050, ptsz, kInit,
                    (stream_property<unsigned, &CUstream_st::flags>));
 ALIAS_STREAM_ENTRY(cuStreamGetPriority, 5050, ptsz, kInit,
@@ -110,17 +110,23 @@ ALIAS_ENTRY(cuEventElapsedTime, 2000, kInit, elapsed_time);
 ALIAS_ENTRY(cuEventElapsedTime_v2, 12080, kInit, elapsed_time);
 
 ENTRY(cuStreamCreateWithPriority, 5050, kContext, CUstream* out, unsigned flags, int priority) {
-  return put(out, the<Streams>().add({current(), flags, priority}));
+  return put(out, add_stream({current(), flags, priority}));
 }
 
 ENTRY(cuStreamCreate, 2000, kContext, CUstream* out, unsigned flags) {
   return do_cuStreamCreateWithPriority(out, flags, 0);
 }
 
+STREAM_ENTRY(cuStreamGetCtx, 9020, ptsz, kInit, CUstream stream, CUcontext* context) {
+  TRY(find_stream(stream));
+  if (stream->green && driver_version() < 13000) return CUDA_ERROR_NOT_SUPPORTED;
+  return put(context, stream->context);
+}
+
 STREAM_ENTRY(cuStreamGetCtx_v2, 12050, ptsz, kInit, CUstream stream, CUcontext* context,
              CUgreenCtx* green) {
   TRY(find_stream(stream));
-  put(green, nullptr);
+  put(green, stream->green);
   return put(context, stream->context);
 }
 
