@@ -60,6 +60,21 @@ def shared_pages(gpu):
     return freed == 0, f"freeing every other block of 64 MiB returns {mib(freed)}"
 
 
+@probe("a large block keeps its last page")
+def tail_of_large_block(gpu):
+    allocators.plain(gpu.cu, 3 * MIB)
+    grown = growth(gpu, lambda: [allocators.plain(gpu.cu, MIB // 2) for _ in range(2)])
+    return grown == 2 * MIB, f"two small blocks after one of 3 MiB take {mib(grown)}"
+
+
+@probe("small arrays share blocks' pages")
+def arrays_beside_blocks(gpu):
+    release = allocators.plain(gpu.cu, 1000)
+    gpu.cu.get("cuArrayCreate_v2", record("NNiI", 16, 16, allocators.FLOAT, 1))
+    freed = -growth(gpu, release)
+    return freed == 0, f"freeing the block returns {mib(freed)}"
+
+
 @probe("pools grow by 32 MiB")
 def pool_step(gpu):
     grown = growth(gpu, lambda: allocators.default_pool(gpu.cu, 1))
@@ -82,6 +97,31 @@ def joint_unmap(gpu):
         allocators.map_new_memory(gpu.cu, address + offset, 32 * MIB)
     freed = -growth(gpu, lambda: gpu.cu.status("cuMemUnmap", address, 64 * MIB))
     return freed == 64 * MIB, f"{mib(freed)} of 64 MiB returned"
+
+
+@probe("a binding keeps no released memory")
+def deferred_binding(gpu):
+    cu, deferred, tile_pool = gpu.cu, 0x80, 1
+    if not cu.has("cuArrayGetMemoryRequirements"):
+        raise Missing("no deferred arrays in this version")
+    shape = record("NNNiII4x", 4096, 4096, 0, allocators.FLOAT, 1, deferred)
+    array = cu.get("cuArray3DCreate_v2", shape)
+    properties = record("4iPBBH4x", *allocators.ON_DEVICE, 0, 0, 0, tile_pool)
+    handle = cu.get("cuMemCreate", 64 * MIB, properties, 0)
+    binding = record("iPi4x32xiiQQII8x", 0, array, 0, 1, 0, handle, 0, 1, 0)
+    cu.call("cuMemMapArrayAsync", binding, 1, 0)
+    gpu.synchronize()
+    freed = -growth(gpu, lambda: cu.call("cuMemRelease", handle))
+    return freed == 64 * MIB, f"{mib(freed)} of 64 MiB returned"
+
+
+@probe("an inactive context has a device")
+def inactive_context(gpu):
+    output = record("Q", 0)
+    gpu.cu.call("cuDevicePrimaryCtxReset", 0)
+    device = gpu.cu.status("cuCtxGetDevice", output)
+    memory = gpu.cu.status("cuMemGetInfo_v2", output, output)
+    return device == 0 and memory in (201, 709), f"cuCtxGetDevice {device}, cuMemGetInfo {memory}"
 
 
 @probe("NVML omits managed memory")

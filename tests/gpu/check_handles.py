@@ -14,15 +14,19 @@ RESERVE = "768M"
 def cost(name):
     library(name)
     gpu = Gpu()
-    before = gpu.charged()
-    return create_handle(name), gpu.charged() - before
+    statuses, sizes = [], []
+    for _ in range(2):
+        before = gpu.charged()
+        statuses.append(create_handle(name))
+        sizes.append(gpu.charged() - before)
+    return statuses, sizes
 
 
 @check("handle: cost of {}", CREATORS)
 def handle_cost(machine, name):
-    status, size = machine.run(cost, name, gpucap=False)
-    assert status == 0, f"status {status} on an empty device, without gpucap"
-    return Note(mib(size))
+    statuses, (first, second) = machine.run(cost, name, gpucap=False)
+    assert statuses == [0, 0], f"statuses {statuses} on an empty device, without gpucap"
+    return Note(f"{mib(first)}, and {mib(second)} for a second")
 
 
 def create_when_full(name, most):

@@ -94,6 +94,7 @@ ENTRY(cuGetProcAddress_v2, 12000, kAnyTime, const char* name, void** out, int ve
     return CUDA_ERROR_INVALID_VALUE;
   }
   const int installed = driver_version();
+  if (version > installed) return CUDA_ERROR_INVALID_VALUE;
   const bool per_thread = flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
   const auto rank = [](const Entry* e) { return e->since * 2 + !!(e->needs & kPerThread); };
   const Entry* best = nullptr;
