@@ -115,11 +115,10 @@ Device* device_in_use(Process& process, int ordinal) {
 }
 
 Device* device_at(Process& process, const CUmemLocation& location) {
-  int type = 0;  // older headers' enumeration may not hold it
-  memcpy(&type, &location.type, sizeof type);
   // The first byte is the device, and the second its domain.
-  if (type == kLocalityDomain) return device_in_use(process, location.id & 0xFF);
-  return type == CU_MEM_LOCATION_TYPE_DEVICE ? device_in_use(process, location.id) : nullptr;
+  if (location.type == kLocalityDomain) return device_in_use(process, location.id & 0xFF);
+  return location.type == CU_MEM_LOCATION_TYPE_DEVICE ? device_in_use(process, location.id)
+                                                      : nullptr;
 }
 
 Policy policy_for(Process& process, int ordinal, Bytes total) {

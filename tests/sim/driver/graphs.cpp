@@ -85,7 +85,9 @@ CUgraph create_graph() { return the<Graphs>().add({}); }
 
 CUresult empty_graph(CUgraph handle) {
   Graph* graph = the<Graphs>().find(handle);
-  return graph ? put(graph, Graph{}) : CUDA_ERROR_INVALID_VALUE;
+  if (!graph) return CUDA_ERROR_INVALID_VALUE;
+  graph->nodes.clear();
+  return CUDA_SUCCESS;
 }
 
 void destroy_graph(CUgraph graph) { the<Graphs>().all.erase(graph); }
