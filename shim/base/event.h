@@ -1,6 +1,8 @@
 // One entry of the log. docs/reports.md describes each field under its JSON key.
 #pragma once
 
+#include <algorithm>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -41,7 +43,19 @@ struct SiteTotal {
   uint64_t site = 0;
   Bytes bytes = 0;
   uint64_t blocks = 0;
+
+  void add(Bytes more_bytes, uint64_t more_blocks = 1) {
+    bytes += more_bytes;
+    blocks += more_blocks;
+  }
 };
+
+inline std::vector<SiteTotal> largest_first(const std::map<uint64_t, SiteTotal>& totals) {
+  std::vector<SiteTotal> sorted(totals.size());
+  std::ranges::transform(totals, sorted.begin(), [](const auto& entry) { return entry.second; });
+  std::ranges::sort(sorted, std::greater(), &SiteTotal::bytes);
+  return sorted;
+}
 
 struct Neighbour {
   int64_t pid = 0;

@@ -197,10 +197,7 @@ Status Allocator::allocate_slow_path(const char* api, Request request, CUdevicep
 void Allocator::note_success(Bytes size) const {
   outer_calls.failed_last_time = false;
   allow_another_wait();
-  try {
-    reporter.note_success(size);
-  } catch (const NoHostMemory&) {  // NOLINT(bugprone-empty-catch): only a message is lost
-  }
+  best_effort([&] { reporter.note_success(size); });
 }
 
 Status Allocator::uncharged(const char* api, Bytes size, Status status) const {

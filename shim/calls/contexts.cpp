@@ -108,12 +108,8 @@ Status Contexts::create(const char* api, int ordinal, CUcontext* out, bool prima
       const NoCancel no_cancel;
       before = meter.take_baseline(*device);
     }
-    failure.status = call();
-    const bool is_full = failure.status == CUDA_ERROR_OUT_OF_MEMORY;
-    failure.cause = is_full ? Cause::device_full : Cause::unknown;
-    failure.shortage.reset();
-    if (is_full)
-      failure.shortage = {.device_free = device ? registry.free_memory(*device) : std::nullopt};
+    failure.note_status(call(),
+                        [&] { return device ? registry.free_memory(*device) : std::nullopt; });
   };
   attempt();
   recovery.retry_with_remedies(failure, std::cref(attempt));

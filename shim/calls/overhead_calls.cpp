@@ -63,13 +63,8 @@ class OverheadCalls::Course {
   }
 
   void note_status(Status status) {
-    failure_.status = status;
-    failure_.cause = Cause::unknown;
-    failure_.shortage.reset();
-    if (status != CUDA_ERROR_OUT_OF_MEMORY) return;
-    failure_.cause = Cause::device_full;
-    failure_.shortage = {.device_free =
-                             device_ ? parts_.registry.free_memory(*device_) : std::nullopt};
+    failure_.note_status(
+        status, [&] { return device_ ? parts_.registry.free_memory(*device_) : std::nullopt; });
   }
 
   static void refuse(Failure& failure, Bytes size) {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <memory>
 
 #include "base/nvidia_formats.h"
 #include "driver/driver.h"
@@ -83,19 +82,16 @@ void ask_for_version(FoundLibrary& library) {
 // too long, the versions from the files' names stand.
 void ask_for_versions(HelperThread& helper, std::vector<FoundLibrary>& libraries) {
   constexpr Millis kPatience = 1000;
-  const auto asked = std::make_shared<std::vector<FoundLibrary>>(libraries);
   const auto answers = [](const FoundLibrary& library) {
     return library.is("libcudnn") || library.is("libcublas.so") ||
            (library.is("libcuda.so") && !driver.bound());
   };
-  if (std::none_of(libraries.begin(), libraries.end(), answers)) return;
-  const auto work = [=](HelperThread::Job& job) {
-    if (!job.begin()) return;
-    for (FoundLibrary& library : *asked) {
+  const auto ask = [answers](std::vector<FoundLibrary>& all) {
+    for (FoundLibrary& library : all) {
       if (answers(library)) ask_for_version(library);
     }
   };
-  if (helper.run(work, kPatience) == HelperThread::Outcome::done) libraries = *asked;
+  if (std::ranges::any_of(libraries, answers)) helper.change_in_time(libraries, ask, kPatience);
 }
 
 // Two parts of one major version of cuDNN that cannot be from one release.

@@ -2,13 +2,10 @@
 #include "base/reserve.h"
 #include "base/text.h"
 #include "frameworks/framework.h"
+#include "scripts/jax_tensors.h"
 
 namespace gpucap {
 namespace {
-
-constexpr const char* kTensors =
-#include "scripts/jax_tensors.inc"
-    ;
 
 PoolMode pool_mode(const Environment& environment) {
   const auto setting = [&](const char* name) {
@@ -37,7 +34,7 @@ extern constexpr Framework kJax{
     .name = "JAX",
     .style = MemoryStyle::pool,
     .modules = {"xla_cuda_plugin", "xla_extension", "pjrt_c_api_gpu_plugin", "libjax_common"},
-    .tensors_script = kTensors,
+    .tensors_script = scripts::jax_tensors,
     .pool_mode = pool_mode,
     .out_of_memory_text = "RESOURCE_EXHAUSTED",
     .wanted_pool = wanted_pool,

@@ -7,7 +7,14 @@
 #include "os/clock.h"
 #include "os/guards.h"
 #include "os/python_heap.h"
-#include "os/python_script.h"
+#include "scripts/access.h"
+#include "scripts/chains.h"
+#include "scripts/framework.h"
+#include "scripts/holders.h"
+#include "scripts/last_error.h"
+#include "scripts/notebook.h"
+#include "scripts/roots.h"
+#include "scripts/wording.h"
 
 namespace gpucap {
 namespace {
@@ -16,27 +23,8 @@ namespace {
 constexpr int kTimeToLook = 1700;
 constexpr Millis kPatienceForLook = 2000, kPatienceForQuestion = 300;
 
-constexpr const char* kAccess =
-#include "scripts/access.inc"
-    ;
-constexpr const char* kNotebook =
-#include "scripts/notebook.inc"
-    ;
-constexpr const char* kLastError =
-#include "scripts/last_error.inc"
-    ;
-constexpr const char* kFramework =
-#include "scripts/framework.inc"
-    ;
-constexpr const char* kSearch[] = {
-#include "scripts/roots.inc"
-    ,
-#include "scripts/chains.inc"
-    ,
-#include "scripts/wording.inc"
-    ,
-#include "scripts/holders.inc"
-};
+constexpr const char* kSearch[] = {scripts::roots, scripts::chains, scripts::wording,
+                                   scripts::holders};
 
 // What the scripts have told.
 struct Answers {
@@ -161,7 +149,7 @@ std::optional<Answers> ask(HelperThread& helper, Millis patience,
     PythonScript script(*python);
     define_readers(*python, script);
     define_writers(*python, script, answers);
-    if (script.run(kAccess) && script.run(kNotebook) && question(script, answers))
+    if (script.run(scripts::access) && script.run(scripts::notebook) && question(script, answers))
       *result = std::move(answers);
   };
   const bool is_done = run_with_gil(*python, helper, patience, work) == HelperThread::Outcome::done;
@@ -170,19 +158,23 @@ std::optional<Answers> ask(HelperThread& helper, Millis patience,
 
 }  // namespace
 
+CacheFigures figures_set_by(const PythonScript& script) {
+  return {.live = script.number("live"),
+          .pinned = script.number("pinned").value_or(0),
+          .idle = script.number("idle").value_or(0)};
+}
+
 std::optional<Look> look_inside(const Framework& framework, int device, Depth depth,
                                 HelperThread& helper) {
   if (!framework.tensors_script) return {};
   const Millis deadline = steady_now() + kTimeToLook;
   const auto question = [=, &framework](PythonScript& script, Answers& answers) {
-    if (!script.run(kFramework) || !script.run(framework.tensors_script) ||
+    if (!script.run(scripts::framework) || !script.run(framework.tensors_script) ||
         !script.run(strf("tensors = Tensors(%d); globals().update(tensors.figures())", device)))
       return false;
     Look& look = answers.look;
     look.framework = &framework;
-    look.figures = {.live = script.number("live"),
-                    .pinned = script.number("pinned").value_or(0),
-                    .idle = script.number("idle").value_or(0)};
+    look.figures = figures_set_by(script);
     look.peak = script.number("peak").value_or(0);
     if (depth == Depth::figures) return true;
     if (!std::ranges::all_of(kSearch, [&](const char* code) { return script.run(code); }) ||
@@ -199,7 +191,7 @@ std::optional<Look> look_inside(const Framework& framework, int device, Depth de
 
 LastError read_last_error(HelperThread& helper) {
   Answers answers = ask(helper, kPatienceForLook, [](PythonScript& script, Answers&) {
-                      return script.run(kLastError) && script.run("tell_last_error()");
+                      return script.run(scripts::last_error) && script.run("tell_last_error()");
                     }).value_or(Answers());
   return {.text = answers.texts["error"],
           .frames = {answers.frames.rbegin(), answers.frames.rend()}};

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "frameworks/framework.h"
-#include "os/helper_thread.h"
+#include "os/python_script.h"
 
 namespace gpucap {
 
@@ -30,6 +30,9 @@ enum class Depth : uint8_t {
   keepers,
   keepers_at_exit,  // the frames of the exception that is ending the program count as running
 };
+
+// From the variables `live`, `pinned` and `idle`.
+CacheFigures figures_set_by(const PythonScript& script);
 
 // It takes two seconds at most. Nothing for a release of the framework that is not understood.
 std::optional<Look> look_inside(const Framework& framework, int device, Depth depth,

@@ -8,6 +8,7 @@
 #include "frameworks/pytorch_watch.h"
 #include "os/checked_memory.h"
 #include "os/modules.h"
+#include "scripts/pytorch_tensors.h"
 #include "stacks/native_stack.h"
 
 namespace gpucap {
@@ -24,10 +25,6 @@ if torch is not None and torch.cuda.is_initialized():
         pinned = torch.cuda.memory_stats(device)["inactive_split_bytes.all.current"]
         idle = cached - pinned
 )";
-
-constexpr const char* kTensors =
-#include "scripts/pytorch_tensors.inc"
-    ;
 
 struct Method {
   void* allocator = nullptr;
@@ -146,7 +143,7 @@ extern constexpr Framework kPytorch{
               .watch_errors = watch_pytorch_errors,
               .watch_tensors = watch_pytorch_tensors,
               .has_got_past_error = has_pytorch_got_past_error},
-    .tensors_script = kTensors,
+    .tensors_script = scripts::pytorch_tensors,
     .plan_cache_advice = "a lower torch.backends.cuda.cufft_plan_cache.max_size, or fewer shapes",
 };
 

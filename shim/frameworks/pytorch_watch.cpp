@@ -23,10 +23,7 @@ std::atomic<Observer> observer{Observer::missing};
 template <typename Work>
 void as_guest(const Work& work) {
   const KeepErrno keep;
-  try {
-    work();
-  } catch (const NoHostMemory&) {  // NOLINT(bugprone-empty-catch): only a report is lost
-  }
+  best_effort(work);
 }
 
 // It runs no bytecode, so the GIL stays with this thread.

@@ -2,13 +2,10 @@
 #include "base/reserve.h"
 #include "base/text.h"
 #include "frameworks/framework.h"
+#include "scripts/tensorflow_tensors.h"
 
 namespace gpucap {
 namespace {
-
-constexpr const char* kTensors =
-#include "scripts/tensorflow_tensors.inc"
-    ;
 
 // Growth that the program asks for in code shows in its small first request instead.
 PoolMode pool_mode(const Environment& environment) {
@@ -50,7 +47,7 @@ extern constexpr Framework kTensorflow{
     .name = "TensorFlow",
     .style = MemoryStyle::pool,
     .modules = {"libtensorflow", "_pywrap_tensorflow", "lib_pywrap_tensorflow"},
-    .tensors_script = kTensors,
+    .tensors_script = scripts::tensorflow_tensors,
     .pool_mode = pool_mode,
     .small_card_margin = kSmallCardMargin,
     .out_of_memory_text = "ResourceExhaustedError",

@@ -10,11 +10,9 @@ namespace {
 template <typename Work>
 int guarded(const Work& work) {
   const KeepErrno keep;
-  try {
-    return work();
-  } catch (const NoHostMemory&) {
-    return GPUCAP_INACTIVE;
-  }
+  int result = GPUCAP_INACTIVE;
+  best_effort([&] { result = work(); });
+  return result;
 }
 
 }  // namespace

@@ -94,12 +94,6 @@ Status create_array(Real<Handle*, const Descriptor*, Levels...> real, Handle* ou
       });
 }
 
-template <typename Handle>
-Status destroy_array(Real<Handle> real, Handle handle) {
-  return real.process().ledger.free(KeySpace::array, reinterpret_cast<uint64_t>(handle),
-                                    [&] { return real(handle); });
-}
-
 }  // namespace
 
 Status array_create_v1(Real<CUarray*, const CUDA_ARRAY_DESCRIPTOR_v1*> real, CUarray* out,
@@ -124,12 +118,6 @@ Status array_3d_create(Real<CUarray*, const Shape*> real, CUarray* out, const Sh
 Status mipmap_create(Real<CUmipmappedArray*, const Shape*, unsigned> real, CUmipmappedArray* out,
                      const Shape* shape, unsigned levels) {
   return create_array(real, out, shape, levels);
-}
-
-Status array_destroy(Real<CUarray> real, CUarray array) { return destroy_array(real, array); }
-
-Status mipmap_destroy(Real<CUmipmappedArray> real, CUmipmappedArray mipmap) {
-  return destroy_array(real, mipmap);
 }
 
 }  // namespace gpucap

@@ -45,12 +45,6 @@ Status upload_or_launch(Real<CUgraphExec, CUstream> real, CUgraphExec graph, CUs
   });
 }
 
-template <typename Graph>
-Status destroy_graph(Real<Graph> real, Graph graph) {
-  real.process().graph_plans.assign(graph, nullptr);
-  return real(graph);
-}
-
 }  // namespace
 
 Status add_alloc_node(Real<CUgraphNode*, CUgraph, Nodes, size_t, CUDA_MEM_ALLOC_NODE_PARAMS*> real,
@@ -117,12 +111,6 @@ Status graph_upload(Real<CUgraphExec, CUstream> real, CUgraphExec graph, CUstrea
 
 Status graph_launch(Real<CUgraphExec, CUstream> real, CUgraphExec graph, CUstream stream) {
   return upload_or_launch(real, graph, stream, GraphMemory::Use::launch);
-}
-
-Status graph_destroy(Real<CUgraph> real, CUgraph graph) { return destroy_graph(real, graph); }
-
-Status graph_exec_destroy(Real<CUgraphExec> real, CUgraphExec graph) {
-  return destroy_graph(real, graph);
 }
 
 Status graph_trim(Real<CUdevice> real, CUdevice device) {

@@ -68,6 +68,18 @@ Status instantiate(Real<CUgraphExec*, CUgraph, Args...> real, CUgraphExec* out, 
   return status;
 }
 
+template <typename Graph>
+Status destroy_graph(Real<Graph> real, Graph graph) {
+  real.process().graph_plans.assign(graph, nullptr);
+  return real(graph);
+}
+
+template <typename Handle>
+Status destroy_array(Real<Handle> real, Handle handle) {
+  return real.process().ledger.free(KeySpace::array, reinterpret_cast<uint64_t>(handle),
+                                    [&] { return real(handle); });
+}
+
 template <typename Module, typename... Args>
 Status load_module(Real<Module*, Args...> real, Module* out, Args... args) {
   return real.process().overhead_calls.create(real.name(), kLoadModule, kModuleKind, out,

@@ -50,10 +50,7 @@ void if_gpucap_was_used(const Work& work) {
   if (!process->configuration.has_been_read() || process->settings().disable) return;
   const KeepErrno keep;
   const Scoped inside(hooks_bypassed, true);
-  try {
-    work(*process);
-  } catch (const NoHostMemory&) {  // NOLINT(bugprone-empty-catch): the host is leaving anyway
-  }
+  best_effort([&] { work(*process); });
 }
 
 // Launches may have taken memory since the last measurement. That matters only to the summary, a

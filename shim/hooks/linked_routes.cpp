@@ -41,11 +41,8 @@ void* LinkedRoutes::learn(const char* name, const char* version, const void* cal
   const NoCancel no_cancel;
   const uint64_t epoch = unload_epoch;
   void* function = nullptr;
-  try {
-    function = resolve(name, version, caller);
-  } catch (const NoHostMemory&) {
+  if (!best_effort([&] { function = resolve(name, version, caller); }))
     return libc_dlsym(RTLD_NEXT, name);
-  }
   if (!function) return nullptr;
   for (Route* route = routes_; route; route = route->next) {
     if (route->caller != caller) continue;

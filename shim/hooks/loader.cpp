@@ -121,10 +121,7 @@ constinit Dlsym gpucap_next_dlsym = nullptr;
 [[gnu::visibility("default")]] int dlclose(void* handle) noexcept {
   const auto if_cuda = [](const auto& work) {
     const KeepErrno keep;
-    try {
-      if (the_process || driver.bound()) work();
-    } catch (const NoHostMemory&) {  // NOLINT(bugprone-empty-catch): an entry point stays taken
-    }
+    if (the_process || driver.bound()) best_effort(work);
   };
   std::vector<std::atomic<void*>*> loaded_before;
   if_cuda([&] { loaded_before = loaded_providers(); });

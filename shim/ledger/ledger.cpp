@@ -197,25 +197,19 @@ std::vector<SiteTotal> Ledger::site_totals(std::optional<int> device) {
     FlatMap<bool> counted;
     visit_blocks(table, [&](uint64_t key, const Block& block) {
       if (!block.site || (device && block.device != *device)) return;
-      if (std::exchange(counted[key], true)) return;
-      SiteTotal& total = by_site[block.site];
-      total = {.site = block.site, .bytes = total.bytes + block.size, .blocks = total.blocks + 1};
+      if (!std::exchange(counted[key], true))
+        by_site.try_emplace(block.site, SiteTotal{block.site}).first->second.add(block.size);
     });
   }
-  std::vector<SiteTotal> totals;
-  totals.reserve(by_site.size());
-  for (const auto& [site, total] : by_site) totals.push_back(total);
-  std::ranges::sort(totals, std::greater(), &SiteTotal::bytes);
-  return totals;
+  return largest_first(by_site);
 }
 
 SiteTotal Ledger::total_tied(int device, Tie tie) {
   SiteTotal total;
   FlatMap<bool> counted;
   visit_blocks(blocks_of(Kind::plain), [&](uint64_t key, const Block& block) {
-    if (block.tie != tie || block.device != device || std::exchange(counted[key], true)) return;
-    total.bytes += block.size;
-    ++total.blocks;
+    if (block.tie == tie && block.device == device && !std::exchange(counted[key], true))
+      total.add(block.size);
   });
   return total;
 }

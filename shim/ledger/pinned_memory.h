@@ -4,17 +4,12 @@
 #include <map>
 #include <mutex>
 
-#include "base/quantity.h"
+#include "base/event.h"
 
 namespace gpucap {
 
 class PinnedMemory {
  public:
-  struct Total {
-    Bytes bytes = 0;
-    uint64_t blocks = 0;
-  };
-
   void add(const void* address, Bytes size, uint64_t context_id) {
     const std::lock_guard locked(mutex_);
     blocks_[address] = {size, context_id};
@@ -28,10 +23,10 @@ class PinnedMemory {
     std::erase_if(blocks_,
                   [&](const auto& entry) { return entry.second.context_id == context_id; });
   }
-  Total total() {
+  SiteTotal total() {
     const std::lock_guard locked(mutex_);
-    Total sum = {.blocks = blocks_.size()};
-    for (const auto& [address, block] : blocks_) sum.bytes += block.size;
+    SiteTotal sum;
+    for (const auto& [address, block] : blocks_) sum.add(block.size);
     return sum;
   }
 

@@ -37,6 +37,17 @@ class NoFork : NoCopy {
   ~NoFork();
 };
 
+// Runs work that the host can do without. False if it ended for lack of host memory.
+template <typename Work>
+bool best_effort(const Work& work) {
+  try {
+    work();
+    return true;
+  } catch (const NoHostMemory&) {
+    return false;
+  }
+}
+
 // Sets a variable for one scope.
 template <typename T>
 class Scoped : NoCopy {

@@ -18,11 +18,7 @@ using Task = std::function<void()>;
 void* run_task(void* argument) {
   const std::unique_ptr<Task> task(static_cast<Task*>(argument));
   on_helper = true;
-  try {
-    (*task)();
-  } catch (const NoHostMemory&) {
-    // Nothing was released, which the caller sees for itself.
-  }
+  best_effort(*task);
   return nullptr;
 }
 

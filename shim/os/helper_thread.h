@@ -33,6 +33,15 @@ class HelperThread {
   // more is started.
   Outcome run(std::function<void(Job&)> work, Millis patience);
 
+  // Has `change` work on a copy, which replaces `value` if it is done in time.
+  template <typename T, typename Change>
+  void change_in_time(T& value, Change change, Millis patience) {
+    const auto copy = std::make_shared<T>(value);
+    if (run([=](Job& job) { job.begin() ? void(change(*copy)) : void(); }, patience) ==
+        Outcome::done)
+      value = *copy;
+  }
+
   static bool is_helper();
 
  private:

@@ -218,11 +218,9 @@ void for_each_module(const std::function<bool(const Module&)>& visit) {
   bool no_memory = false;
   // gpucap's unwinder cannot pass glibc's frame, whose clean-up belongs to the host's.
   auto step = [&](const dl_phdr_info& info) {
-    try {
-      return visit(Module(info, index++));
-    } catch (const NoHostMemory&) {
-      return no_memory = true;
-    }
+    bool stop = true;
+    no_memory = !best_effort([&] { stop = visit(Module(info, index++)); });
+    return stop;
   };
   dl_iterate_phdr([](dl_phdr_info* info, size_t,
                      void* data) -> int { return (*static_cast<decltype(step)*>(data))(*info); },

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/quantity.h"
+#include "base/text.h"
 #include "os/descriptor.h"
 
 namespace gpucap {
@@ -20,6 +21,15 @@ std::string read_all(const std::string& path) {
     text.resize(size + std::max<ssize_t>(count, 0));
   }
   return text;
+}
+
+// The name, in parentheses, may itself hold spaces and parentheses.
+std::vector<std::string> read_process_status(const std::string& pid) {
+  const std::string text = read_all("/proc/" + pid + "/stat");
+  const size_t after_name = text.rfind(')') + 1;
+  std::vector<std::string> fields = split(text.substr(after_name), " ");
+  if (!fields.empty()) fields.insert(fields.begin(), {"", pid, text.substr(0, after_name)});
+  return fields;
 }
 
 uint64_t number_in(std::string_view text) {

@@ -9,7 +9,6 @@
 #include <charconv>
 #include <climits>
 
-#include "base/text.h"
 #include "os/clock.h"
 #include "os/descriptor.h"
 #include "os/environment.h"
@@ -32,9 +31,8 @@ std::string read_command(const Descriptor& fd, size_t longest) {
 
 // Where /proc does not say, the present time tells two processes apart just as well.
 Millis read_start_time() {
-  constexpr size_t kStartTimeField = 19;  // counted from the field after the name
-  const std::string status = read_all("/proc/self/stat");
-  const std::vector<std::string> fields = split(status.substr(status.rfind(')') + 1), " ");
+  constexpr size_t kStartTimeField = 22;
+  const std::vector<std::string> fields = read_process_status("self");
   const uint64_t ticks = fields.size() > kStartTimeField ? number_in(fields[kStartTimeField]) : 0;
   if (ticks == 0) return wall_now();
   const auto since_boot = static_cast<Millis>(ticks * 1000 / sysconf(_SC_CLK_TCK));

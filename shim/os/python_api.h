@@ -1,7 +1,7 @@
 // The host's CPython, if it has one. gpucap links to none, and needs no Python headers.
 #pragma once
 
-#include <cstdint>
+#include <type_traits>
 
 namespace gpucap {
 
@@ -21,37 +21,8 @@ struct PythonLayout {
 };
 
 struct PythonApi {
-  int (*is_initialized)();
-  int (*is_finalizing)();
-  void* (*this_thread_state)();
-  void* (*main_interpreter)();
-  void* (*thread_head)(void* interpreter);
-  void* (*next_thread)(void* state);
-  void* (*running_thread)();  // the state of the thread that has the GIL, or null
-  void* (*save_thread)();
-  void (*restore_thread)(void* state);
-  int (*ensure_gil)();
-  void (*release_gil)(int);
-  void* (*new_dict)();
-  void* (*dict_item)(void* dict, const char* key);
-  void* (*run_string)(const char* code, int start, void* globals, void* locals, void* flags);
-  long long (*as_long_long)(void* number);
-  void (*decref)(void*);
-  void (*clear_error)();
-  void* (*build_value)(const char* format, ...);
-  int (*parse_tuple)(void* tuple, const char* format, ...);
-  void* (*call_method)(void* object, const char* name, const char* format, ...);
-  void* (*import_module)(const char* name);
-  void* (*modules)();  // sys.modules
-  void* (*new_function)(void* definition, void* self, void* module);
-  int (*set_dict_item)(void* dict, const char* key, void* value);
-  void (*clear_dict)(void* dict);
-  void* (*attributes_of)(void* object, void* unused);
-  long (*list_size)(void* list);
-  void* (*list_item)(void* list, long index);
-  int (*append_to_list)(void* list, void* item);
-  int (*is_subtype)(const void* type, const void* base);
-  int (*call_later)(int (*function)(void*), void* argument);  // on the main thread
+#define CALL(field, type, ...) std::add_pointer_t<type> field;
+#include "os/python_api.def"
 
   const void* code_type;
 

@@ -41,11 +41,9 @@ void for_each_reference(void* object, const Visit& visit) {
   const auto traverse = field_of<int (*)(void*, Visitor, const void*)>(type_of(object), kTraverse);
   if (!traverse || !has_references(object)) return;
   const Visitor visitor = [](void* referent, void* data) {
-    try {
-      return !referent || (*static_cast<const Visit*>(data))(referent) ? 0 : 1;
-    } catch (const NoHostMemory&) {
-      return 1;
-    }
+    bool go_on = !referent;
+    if (referent) best_effort([&] { go_on = (*static_cast<const Visit*>(data))(referent); });
+    return go_on ? 0 : 1;
   };
   traverse(object, visitor, &visit);
 }

@@ -11,10 +11,8 @@ namespace {
 void* call_native(void* self, void* arguments) {
   const PythonApi& python = *detected_python();
   void* result = nullptr;
-  try {
-    result = (*reinterpret_cast<const NativeFunction*>(python.as_long_long(self)))(arguments);
-  } catch (const NoHostMemory&) {  // NOLINT(bugprone-empty-catch): the caller gets None
-  }
+  const auto* function = reinterpret_cast<const NativeFunction*>(python.as_long_long(self));
+  best_effort([&] { result = (*function)(arguments); });
   python.clear_error();
   return result ? result : python.build_value("");
 }
@@ -69,10 +67,7 @@ HelperThread::Outcome run_with_gil(const PythonApi& python, HelperThread& helper
       [work, &python](HelperThread::Job& job) {
         if (!python.running()) return;
         const int gil = python.ensure_gil();
-        try {
-          work(job);
-        } catch (const NoHostMemory&) {  // NOLINT(bugprone-empty-catch): the GIL must go back
-        }
+        best_effort([&] { work(job); });
         python.release_gil(gil);
       },
       patience);

@@ -8,21 +8,12 @@
 #include "os/process_info.h"
 #include "profile/needed_cap.h"
 #include "profile/profiler.h"
+#include "report/holders.h"
 
 namespace gpucap {
 namespace {
 
 constexpr size_t kMostHolders = 190, kMostHoldersSoFar = 30;
-
-// Adds rows for `bytes` in all. What the holders leave of it is one row more.
-void add_rows(std::vector<Holder> holders, Bytes bytes, const std::string& rest, Event& event) {
-  holders.push_back({.bytes = kHuge, .kind = "other", .what = rest});
-  for (Holder& holder : holders) {
-    holder.bytes = std::min(holder.bytes, bytes);
-    bytes -= holder.bytes;
-    if (holder.bytes) event.holders.push_back(std::move(holder));
-  }
-}
 
 std::string describe_growth(std::optional<Bytes> growth, Bytes peak) {
   if (growth.value_or(0) < std::max(peak / 100, 4 * kMiB)) return {};
@@ -58,8 +49,9 @@ void Profiler::add_blocks(const DeviceProfile& profile, Bytes bytes, size_t most
     if (caller->second && caller->second->style == MemoryStyle::library) holder.kind = "handles";
   }
   const Bytes overhead = std::min(std::max(profile.overhead, event.overhead.value_or(0)), bytes);
-  add_rows({}, overhead, "context and code", event);
-  add_rows(std::move(holders), bytes - overhead, "small blocks and other call sites", event);
+  share_out(overhead, {}, "context and code", event.holders);
+  share_out(bytes - overhead, std::move(holders), "small blocks and other call sites",
+            event.holders);
 }
 
 Event Profiler::describe(const DeviceProfile& profile, bool is_final) {
@@ -75,7 +67,7 @@ Event Profiler::describe(const DeviceProfile& profile, bool is_final) {
   Bytes fixed = std::max(saturating_sub(usage.likely_peak.used, tensors.most_reserved()),
                          saturating_sub(usage.used, tensors.reserved()));
   if (tensors.peak()) {
-    add_rows(tensors.holders(most), tensors.peak(), "tensors of other lines", event);
+    share_out(tensors.peak(), tensors.holders(most), "tensors of other lines", event.holders);
     event.growth = describe_growth(tensors.late_growth(), tensors.peak());
     if (is_final) {
       event.sufficient_cap = cap_for_cache(usage, fixed + usage.unused_reserve(), tensors.peak(),
@@ -91,9 +83,9 @@ Event Profiler::describe(const DeviceProfile& profile, bool is_final) {
   for (const auto& [framework, pool] : profile.pools) {
     const Bytes used = std::min(pool.peak.value_or(kHuge), pool.facts.size);
     fixed = saturating_sub(fixed, pool.facts.size);
-    add_rows({}, used,
-             strf(pool.peak ? "%s's pool, at its own peak" : "%s's whole pool", framework->name),
-             event);
+    share_out(used, {},
+              strf(pool.peak ? "%s's pool, at its own peak" : "%s's whole pool", framework->name),
+              event.holders);
     event.evidence.push_back(strf("%s's pool is %s; growth inside it cannot be seen",
                                   framework->name, format_size(pool.facts.size).c_str()));
     // Frameworks that share a process each size themselves to what the other has left.

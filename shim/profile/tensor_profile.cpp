@@ -29,9 +29,7 @@ uint32_t TensorProfile::current_site(bool is_new_peak) {
   }
   if (may_have_moved_on_ && (is_new_peak || steady_now() - borrowed_at_ >= kBorrowInterval)) {
     const std::vector<PythonFrame> stack = python_stack();
-    uint64_t hash = 0;
-    for (const PythonFrame& frame : stack) hash = mix_hash(hash, hash_of(frame));
-    borrowed_site_ = stack.empty() ? 0 : site_for(hash, &stack);
+    borrowed_site_ = stack.empty() ? 0 : site_for(hash_of(stack), &stack);
     borrowed_at_ = steady_now();
     may_have_moved_on_ = false;
   }
@@ -51,18 +49,14 @@ void TensorProfile::note(const TensorChange& change) {
   if (change.size == 0 || change.address == 0) return;
   if (change.size < 0) {
     if (const auto tensor = tensors_.take(change.address)) {
-      SiteTotal& total = about_to_change(tensor->site).now;
-      total.bytes -= -change.size;
-      --total.blocks;
+      about_to_change(tensor->site).now.add(change.size, -1);
       trace_.free(tensor->number_in_trace);
     }
     return;
   }
   const uint32_t site = current_site(change.live > peak());
   tensors_[change.address] = {.site = site, .number_in_trace = trace_.allocate(change.size)};
-  SiteTotal& total = about_to_change(site).now;
-  total.bytes += change.size;
-  ++total.blocks;
+  about_to_change(site).now.add(change.size);
   if (rises_.note(++allocations_, change.live, site)) ++peaks_;
 }
 

@@ -105,6 +105,12 @@ struct Failure {
   std::vector<std::string> notes = {};  // on steps that could not be taken
   std::optional<CacheFacts> cache = {};
 
+  // For the driver's own answer. `device_free` is called only after a lack of memory.
+  void note_status(Status answer, const std::function<std::optional<Bytes>()>& device_free) {
+    const bool is_full = (status = answer) == CUDA_ERROR_OUT_OF_MEMORY;
+    cause = is_full ? Cause::device_full : Cause::unknown;
+    shortage = is_full ? std::optional(Shortage{.device_free = device_free()}) : std::nullopt;
+  }
   [[nodiscard]] bool lacks_memory() const { return status != 0 && device && is_memory(cause); }
   // How much more it needs; 0 if that is unknown.
   [[nodiscard]] Bytes wanted() const { return shortage ? shortage->size : requested; }

@@ -1,6 +1,6 @@
 // Has each framework with a cache release it. That runs on a helper thread: PyTorch creates handles
 // under a mutex that another thread may want while it holds the GIL.
-#include "os/python_script.h"
+#include "frameworks/look.h"
 #include "recover/remedy.h"
 #include "stacks/native_stack.h"
 
@@ -11,14 +11,6 @@ struct Outcome {
   const char* skipped = nullptr;  // why nothing was released
   CacheFigures figures = {};
 };
-
-CacheFigures run_script(const PythonApi& python, const std::string& code) {
-  PythonScript script(python);
-  script.run(code);
-  return {.live = script.number("live"),
-          .pinned = script.number("pinned").value_or(0),
-          .idle = script.number("idle").value_or(0)};
-}
 
 // Calls `release` with the failing device's context current. Otherwise PyTorch opens a context on
 // device 0, and CuPy frees the wrong pool.
@@ -38,10 +30,14 @@ constexpr const char* kTooSlow = "the release did not finish in time";
 
 Outcome release_through_python(const Turn& turn, const PythonApi& python,
                                const PythonCache& cache) {
-  const std::string script =
+  const std::string code =
       strf("import sys\ndevice = %d", turn.device.ordinal) + cache.release_script;
   const auto figures = std::make_shared<CacheFigures>();
-  const auto release = in_context(turn, [=, &python] { *figures = run_script(python, script); });
+  const auto release = in_context(turn, [=, &python] {
+    PythonScript script(python);
+    script.run(code);
+    *figures = figures_set_by(script);
+  });
   const auto outcome = run_with_gil(python, turn.parts.python_helper, turn.patience(), release);
   if (outcome == HelperThread::Outcome::not_started) return {kNoGil};
   return outcome == HelperThread::Outcome::done ? Outcome{.figures = *figures} : Outcome{kTooSlow};

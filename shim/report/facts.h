@@ -2,7 +2,6 @@
 #pragma once
 
 #include "frameworks/look.h"
-#include "ledger/pinned_memory.h"
 #include "ledger/usage.h"
 #include "os/host_limits.h"
 #include "recover/failure.h"
@@ -56,14 +55,13 @@ struct Facts {
   bool broken_cap = false, holding = false, waiting = false;  // the settings
 
   // These do not decide the cause, and are gathered only for a report that is written.
-  PinnedMemory::Total pinned;
   std::optional<CacheFacts> cache;
   std::optional<HandleFacts> handles;
   std::optional<Look> look;
   // If use has kept growing up to the failure: what the blocks held before that began.
   std::optional<Bytes> level_before_growth;
   SiteTotal busiest_site;
-  SiteTotal exported, left_by_graphs;
+  SiteTotal pinned, exported, left_by_graphs;
   Bytes stack_per_thread = 0;  // of a kernel; the driver raises it to fit a kernel's local memory
   bool capturing = false;
   Surroundings surroundings;

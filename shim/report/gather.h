@@ -3,6 +3,7 @@
 
 #include "frameworks/pool_floor.h"
 #include "ledger/live_handles.h"
+#include "ledger/pinned_memory.h"
 #include "report/facts.h"
 #include "report/run_record.h"
 #include "stacks/call_sites.h"

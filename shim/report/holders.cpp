@@ -7,27 +7,10 @@ namespace {
 
 constexpr size_t kMostSites = 8, kMostKeepers = 8, kMostSitesBeside = 3;
 
-// Shares some memory out, and never more than there is.
-class Rows {
- public:
-  explicit Rows(std::vector<Holder>& rows) : rows_(rows) {}
+using Rows = std::vector<Holder>;
 
-  void begin(Bytes bytes) { left_ = bytes; }
-  void add(Holder holder) {
-    holder.bytes = std::min(holder.bytes, left_);
-    left_ -= holder.bytes;
-    if (holder.bytes) rows_.push_back(std::move(holder));
-  }
-  void add(Bytes bytes, const char* kind, const std::string& what) {
-    add({.bytes = bytes, .kind = kind, .what = what});
-  }
-
- private:
-  std::vector<Holder>& rows_;
-  Bytes left_ = 0;
-};
-
-void add_tensors(const Look& look, const ReportParts& parts, Rows& rows) {
+Rows tensor_rows(const Look& look, const ReportParts& parts) {
+  Rows rows;
   for (size_t i = 0; i < std::min(look.keepers.size(), kMostKeepers); ++i) {
     const Keeper& keeper = look.keepers[i];
     Holder holder = keeper.holder;
@@ -36,13 +19,9 @@ void add_tensors(const Look& look, const ReportParts& parts, Rows& rows) {
       holder.stack = std::move(origin.stack);
       holder.python = std::move(origin.python);
     }
-    rows.add(std::move(holder));
+    rows.push_back(std::move(holder));
   }
-  rows.add(kHuge, "other",
-           !look.is_complete ? "other tensors, some of which there was no time to look at"
-           : look.keepers.size() > kMostKeepers
-               ? "other tensors"
-               : strf("tensors and workspaces that %s's own code keeps", look.framework->name));
+  return rows;
 }
 
 void add_other_blocks(int device, const Framework* framework, const ReportParts& parts,
@@ -54,16 +33,25 @@ void add_other_blocks(int device, const Framework* framework, const ReportParts&
   const auto others = parts.sites.totals_by_line(
       device, [&](auto stack) { return framework_on(stack) == framework || is_librarys(stack); });
   for (size_t i = 0; i < std::min(others.size(), kMostSitesBeside); ++i)
-    rows.add(parts.sites.holder_of(others[i]));
+    rows.push_back(parts.sites.holder_of(others[i]));
   Holder handles = {.kind = "handles", .what = "the handles of cuBLAS, cuDNN and the like"};
   for (const SiteTotal& total : parts.sites.totals_by_line(device, std::not_fn(is_librarys))) {
     handles.bytes += total.bytes;
     handles.blocks += total.blocks;
   }
-  rows.add(handles);
+  rows.push_back(handles);
 }
 
 }  // namespace
+
+void share_out(Bytes bytes, Rows holders, const std::string& rest, Rows& out) {
+  holders.push_back({.bytes = kHuge, .kind = "other", .what = rest});
+  for (Holder& holder : holders) {
+    holder.bytes = std::min(holder.bytes, bytes);
+    bytes -= holder.bytes;
+    if (holder.bytes) out.push_back(std::move(holder));
+  }
+}
 
 std::vector<Holder> holders_by_site(int device, const ReportParts& parts) {
   std::vector<Holder> holders;
@@ -91,16 +79,20 @@ std::vector<Holder> holders_by_keeper(int device, const Look& look, const Report
   const auto [live, pinned, idle] = look.figures;
   const Bytes in_tensors = std::min(live.value_or(0), usage.used);
   std::vector<Holder> holders;
-  Rows rows(holders);
-  rows.begin(in_tensors);
-  add_tensors(look, parts, rows);
+  share_out(in_tensors, tensor_rows(look, parts),
+            !look.is_complete ? "other tensors, some of which there was no time to look at"
+            : look.keepers.size() > kMostKeepers
+                ? "other tensors"
+                : strf("tensors and workspaces that %s's own code keeps", look.framework->name),
+            holders);
 
-  rows.begin(usage.used - in_tensors);
   const bool is_pool = look.framework->style == MemoryStyle::pool;
-  rows.add(pinned, "cache", "cache that live tensors pin");
-  rows.add(idle, "cache", is_pool ? "the free part of the pool" : "idle cache");
-  add_other_blocks(device, look.framework, parts, rows);
-  rows.add(kHuge, "other", "context and code");
+  Rows rest = {{.bytes = pinned, .kind = "cache", .what = "cache that live tensors pin"},
+               {.bytes = idle,
+                .kind = "cache",
+                .what = is_pool ? "the free part of the pool" : "idle cache"}};
+  add_other_blocks(device, look.framework, parts, rest);
+  share_out(usage.used - in_tensors, std::move(rest), "context and code", holders);
   std::ranges::stable_sort(holders, std::greater(), &Holder::bytes);
   return holders;
 }

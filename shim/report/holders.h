@@ -6,6 +6,11 @@
 
 namespace gpucap {
 
+// Adds rows to `out` for `bytes` in all, and never more. What the holders leave is a row for
+// `rest`.
+void share_out(Bytes bytes, std::vector<Holder> holders, const std::string& rest,
+               std::vector<Holder>& out);
+
 // The lines or call sites that hold the most.
 std::vector<Holder> holders_by_site(int device, const ReportParts& parts);
 

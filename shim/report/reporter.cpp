@@ -23,10 +23,9 @@ Occurrence occurrence_of(const Failure& failure, const std::vector<PythonFrame>&
       .now = steady_now(),
       .size = is_memory(failure.cause) || is_about_host(failure.operation) ? failure.requested : 0,
       .native = capture_stack(),
+      .python = hash_of(python),
       .piece = failure.request && failure.request->kind == Kind::physical,
       .retried = failure.is_known_retry};
-  for (const PythonFrame& frame : python)
-    occurrence.python = mix_hash(occurrence.python, hash_of(frame));
   for (const uint64_t part :
        {static_cast<uint64_t>(failure.cause), static_cast<uint64_t>(failure.operation),
         reinterpret_cast<uint64_t>(failure.handle_name)})

@@ -2,7 +2,6 @@
 // too large for any batch.
 #include <cinttypes>
 
-#include "base/frames.h"
 #include "base/text.h"
 #include "report/findings.h"
 

@@ -1,6 +1,5 @@
 #include "report/throttle.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "base/hash.h"

@@ -119,15 +119,9 @@ std::vector<SiteTotal> CallSites::totals_by_line(int device, const Filter& leave
     if (leave_out && leave_out(native_stack_of(total.site))) continue;
     // The line's largest site comes first, and stands for it.
     const uint64_t line = number_of(total.site, &Site::line);
-    SiteTotal& sum = merged.try_emplace(line, SiteTotal{total.site}).first->second;
-    sum.bytes += total.bytes;
-    sum.blocks += total.blocks;
+    merged.try_emplace(line, SiteTotal{total.site}).first->second.add(total.bytes, total.blocks);
   }
-  std::vector<SiteTotal> largest;
-  largest.reserve(merged.size());
-  for (const auto& [line, sum] : merged) largest.push_back(sum);
-  std::ranges::sort(largest, std::greater(), &SiteTotal::bytes);
-  return largest;
+  return largest_first(merged);
 }
 
 Holder CallSites::holder_of(const SiteTotal& total) {

@@ -9,7 +9,6 @@
 #include <array>
 #include <atomic>
 #include <map>
-#include <memory>
 
 #include "base/text.h"
 #include "os/guards.h"
@@ -122,12 +121,7 @@ bool demangle_here(std::vector<NativeFrame>& frames) {
 // A stack that is small, or whose size is unknown, borrows a new thread's.
 void demangle(std::vector<NativeFrame>& frames) {
   constexpr Millis kPatience = 1000;
-  if (demangle_here(frames)) return;
-  const auto copy = std::make_shared<std::vector<NativeFrame>>(frames);
-  const auto work = [copy](HelperThread::Job& job) {
-    if (job.begin()) demangle_here(*copy);
-  };
-  if (HelperThread().run(work, kPatience) == HelperThread::Outcome::done) frames = *copy;
+  if (!demangle_here(frames)) HelperThread().change_in_time(frames, demangle_here, kPatience);
 }
 
 }  // namespace

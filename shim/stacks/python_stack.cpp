@@ -167,4 +167,10 @@ uint64_t hash_of(const PythonFrame& frame) {
   return mix_hash(mix_hash(hash(frame.file), hash(frame.function)), frame.line);
 }
 
+uint64_t hash_of(const std::vector<PythonFrame>& stack) {
+  uint64_t hash = 0;
+  for (const PythonFrame& frame : stack) hash = mix_hash(hash, hash_of(frame));
+  return hash;
+}
+
 }  // namespace gpucap

@@ -17,5 +17,6 @@ uint64_t python_stack_hash();
 std::vector<PythonFrame> python_stack();
 
 uint64_t hash_of(const PythonFrame& frame);
+uint64_t hash_of(const std::vector<PythonFrame>& stack);
 
 }  // namespace gpucap
