@@ -25,4 +25,9 @@ constexpr Bytes default_floor(Bytes cap, Bytes room, Bytes margin = 0) {
   return std::min(default_reserve(cap) + margin, room / 2);
 }
 
+// What is left of a floor after handles have `spent` some of it.
+constexpr Bytes floor_to_leave(Bytes floor, Bytes spent) {
+  return std::max(saturating_sub(floor, spent), std::min(floor, kLaterKernels));
+}
+
 }  // namespace gpucap

@@ -176,6 +176,7 @@ std::optional<Look> look_inside(const Framework& framework, int device, Depth de
     look.framework = &framework;
     look.figures = figures_set_by(script);
     look.peak = script.number("peak").value_or(0);
+    look.largest = script.number("largest").value_or(0);
     if (depth == Depth::figures) return true;
     if (!std::ranges::all_of(kSearch, [&](const char* code) { return script.run(code); }) ||
         !script.run(strf("is_complete = tell_holders(tensors, %d, %d)",

@@ -21,6 +21,7 @@ struct Look {
   const Framework* framework = nullptr;
   CacheFigures figures = {};
   Bytes peak = 0;                    // of a pool's use
+  Bytes largest = 0;                 // of the tensors that it has held, if that is known
   std::vector<Keeper> keepers = {};  // largest first
   bool is_complete = false;          // there was time to look at everything
 };

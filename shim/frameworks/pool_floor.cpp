@@ -62,8 +62,7 @@ PoolFloor::Floor PoolFloor::floor_of(const Framework& framework, const DeviceSta
   const Bytes whole =
       default_floor(usage.cap.bytes, room + state.pools.at(&framework).size() + own.bytes,
                     framework.small_card_margin);
-  const Bytes for_handles = own.cublas && own.cudnn ? 0 : saturating_sub(whole, own.bytes);
-  return {whole, std::max(for_handles, std::min(whole, kLaterKernels))};
+  return {whole, floor_to_leave(whole, own.cublas && own.cudnn ? whole : own.bytes)};
 }
 
 bool PoolFloor::refuses(Grab& grab) {

@@ -152,7 +152,10 @@ constexpr auto kFirstVariant = [] {
 }();
 
 constexpr size_t glance_at(const char* name) {
-  return name[2] ? (name[2] * 31U + name[3]) % 1024 : 0;
+  size_t hash = 0;
+  // Far enough to tell cudnnCreate from cuDNN's other names, which PyTorch looks up in every step.
+  for (size_t i = 2; i < 6 && name[i]; ++i) hash = hash * 31 + static_cast<unsigned char>(name[i]);
+  return hash % 1024;
 }
 constexpr auto kGlances = [] {
   std::array<bool, 1024> known = {};

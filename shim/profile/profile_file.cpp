@@ -91,7 +91,8 @@ Event Profiler::describe(const DeviceProfile& profile, bool is_final) {
     // Frameworks that share a process each size themselves to what the other has left.
     const bool is_alone = profile.pools.size() == 1 && !tensors.peak();
     event.sufficient_cap =
-        is_alone ? cap_for_pool(usage, *framework, pool.facts, used) : usage.cap.bytes;
+        is_alone ? cap_for_pool(usage, *framework, pool.facts, used, pool.largest_tensor)
+                 : usage.cap.bytes;
   }
   add_blocks(profile, fixed, most, event);
 

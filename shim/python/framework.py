@@ -28,7 +28,7 @@ class Framework:
         self.device = device
 
     def figures(self) -> dict[str, int]:
-        """Bytes: any of `live`, `peak`, `pinned` and `idle`."""
+        """Bytes: any of `live`, `peak`, `pinned`, `idle`, and the `largest` tensor so far."""
         raise NotImplementedError
 
     def memory_of(self, tensor: Any) -> Memory | None:

@@ -19,7 +19,11 @@ class Tensors(Framework):
 
     def figures(self) -> dict[str, int]:
         statistics = self.gpu.memory_stats()
-        return {"live": statistics["bytes_in_use"], "peak": statistics["peak_bytes_in_use"]}
+        return {
+            "live": statistics["bytes_in_use"],
+            "peak": statistics["peak_bytes_in_use"],
+            "largest": statistics["largest_alloc_size"],
+        }
 
     def memory_of(self, tensor: Any) -> Memory | None:
         if tensor.is_deleted() or self.gpu not in tensor.sharding.device_set:

@@ -29,7 +29,7 @@ workload(cuda10 gpusim_cudart10 gpusim_cublas10 gpusim_cudnn7)
 workload(cuda12 gpusim_cudart12 gpusim_cublas12 gpusim_cudnn8)
 workload(cuda13 gpusim_cudart13 gpusim_cublas13 gpusim_cudnn9)
 
-foreach(name tensorflow_framework ggml-cuda)
+foreach(name tensorflow_framework ggml-cuda c10_cuda)
   add_library(${name} MODULE programs/framework.cpp)
   target_link_libraries(${name} PRIVATE gpusim_cuda)
   add_dependencies(e2e_test ${name})

@@ -87,6 +87,17 @@ TEST_P(Python, ACacheIsReleasedOnTheCallersDevice) {
   EXPECT_EQ(machine_.card_peak(0), 0);
 }
 
+TEST_P(Python, HoldersAreNamedUnlessItIsFreeThreaded) {
+  machine_.set("FRAMEWORK", build_path("tests/e2e/libc10_cuda.so"));
+  const Event event = only(run(PROGRAMS "/holders.py", "fail").err, "handle_failed");
+  std::string names;
+  for (int i = 0; i < 8; ++i) {
+    const std::string name = event["holders/" + std::to_string(i) + "/name"];
+    if (!name.empty()) names += name + " ";
+  }
+  EXPECT_EQ(names, GetParam().ends_with('t') ? "" : "kept outputs meter.history shared ");
+}
+
 INSTANTIATE_TEST_SUITE_P(, Python,
                          testing::Values("3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t",
                                          "3.14", "3.14t"),

@@ -8,12 +8,13 @@ which cancels the drift, and many such pairs average out the layout.
 import ctypes
 import math
 import os
+import random
 import statistics
 import tempfile
 import time
 
 from frameworks import ASYNC_BACK_END, python_with, train
-from nvidia_api import MIB, Gpu
+from nvidia_api import MIB, Gpu, Missing
 from rows import Note, check
 
 PAIRS = 16
@@ -22,6 +23,7 @@ WARM_UP, TURNS = 10, 150
 STEPS, CALLS = 10, 200
 TARGET = 0.005
 SLOWNESS = 120
+LAUNCHES = "cuLaunchKernel", "cuLaunchKernel_ptsz", "cuLaunchKernelEx", "cuLaunchKernelEx_ptsz"
 TENSOR_TARGET, TENSOR_FRAMES = 1.5e-6, 20
 
 
@@ -52,18 +54,23 @@ def compare(machine, function, *arguments, **options):
         results += [take_turns(pair[False], pair[True]) for pair in pairs]
         machine.end_processes()
     times, ratios = zip(*results)
+    seconds = statistics.median(times)
+    return seconds, *added_share(machine, ratios, turn_seconds=seconds)
+
+
+def added_share(machine, ratios, **figures):
+    added = statistics.mean(ratios) - 1
     error = STUDENTS_T * statistics.stdev(ratios) / math.sqrt(PAIRS)
-    seconds, added = statistics.median(times), statistics.mean(ratios) - 1
-    machine.record(turn_seconds=seconds, added_share=added, error_share=error)
-    return seconds, added, error
+    machine.record(added_share=added, error_share=error, **figures)
+    return added, error
 
 
 def verdict_on(added, error, target):
     return "met" if added + error <= target else "MISSED" if added - error > target else "unclear"
 
 
-def time_training():
-    rounds = train(STEPS)
+def time_training(steps=STEPS):
+    rounds = train(steps)
     while True:
         started = time.perf_counter()
         next(rounds)
@@ -81,6 +88,61 @@ def training(machine, back_end):
     return Note(
         f"{added:+.2%} (+/- {error:.2%}) on a step of {seconds / STEPS * 1e6:.0f} us; "
         f"at most {TARGET:.1%}: {verdict_on(added, error, TARGET)}"
+    )
+
+
+def pointers_to(address):
+    """The places in which NVIDIA's libraries keep the address of a function."""
+    with open("/proc/self/maps") as lines:
+        mappings = [line.split() for line in lines]
+    owner = ""
+    for span, access, _, _, _, *path in mappings:
+        start, end = (int(bound, 16) for bound in span.split("-"))
+        # A library's zeroed data has no name, and follows its last named part.
+        owner, path = "".join(path), "".join(path) or owner
+        if access == "rw-p" and os.path.basename(path).startswith("libcu"):
+            words = (ctypes.c_uint64 * ((end - start) // 8)).from_address(start)
+            places = (start + 8 * i for i, word in enumerate(words) if word == address)
+            yield from map(ctypes.c_uint64.from_address, places)
+
+
+def time_launch_hooks():
+    """The ratios of steps through the launch hooks to steps past them, and the pointers found."""
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    turns = time_training(1)
+    next(turns)
+    driver = ctypes.CDLL("libcuda.so.1")
+    unhooked_dlsym = ctypes.CDLL("libdl.so.2").dlsym
+    unhooked_dlsym.restype = ctypes.c_void_p
+    swaps = []
+    for name in LAUNCHES:
+        hook = ctypes.cast(getattr(driver, name), ctypes.c_void_p).value
+        real = unhooked_dlsym(ctypes.c_void_p(driver._handle), name.encode())
+        assert hook != real, f"{name} has no hook"
+        swaps += [(pointer, {True: hook, False: real}) for pointer in pointers_to(hook)]
+
+    def turn(hooked):
+        for pointer, targets in swaps:
+            pointer.value = targets[hooked]
+        return next(turns)
+
+    def ratio(first):
+        times = {hooked: turn(hooked) for hooked in (first, not first)}
+        return times[True] / times[False]
+
+    rounds = ([ratio(random.random() < 0.5) for _ in range(TURNS * STEPS)] for _ in range(PAIRS))
+    return [statistics.median(ratios) for ratios in rounds], len(swaps)
+
+
+@check("cost: PyTorch training loop, launch hooks alone", slowness=SLOWNESS)
+def launch_hooks(machine):
+    machine.need_time()
+    ratios, pointers = machine.run(time_launch_hooks, python=python_with(machine, "torch"))
+    if not pointers:
+        raise Missing("the runtime does not keep the launch functions where they can be found")
+    added, error = added_share(machine, ratios)
+    return Note(
+        f"{added:+.2%} (+/- {error:.2%}); at most {TARGET:.1%}: {verdict_on(added, error, TARGET)}"
     )
 
 

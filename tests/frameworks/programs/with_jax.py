@@ -20,6 +20,12 @@ def hold(size):
     held.append(jnp.ones((size, MiB // 4)).block_until_ready())
 
 
+def add_up(size):
+    terms = [jnp.zeros((size, MiB // 4)) + number for number in range(8)]
+    for _ in range(5):
+        held[:] = [(terms[0] + terms[1]).block_until_ready()]
+
+
 def fill():
     def allocate(size):
         return jnp.ones(size // 4).block_until_ready()
