@@ -81,7 +81,7 @@ struct Event {
   std::string event, cause, message;
   Millis time = 0;  // since the epoch
   int64_t pid = 0;
-  std::string host, api, uuid, setting, group, advice, growth;
+  std::string host, api, uuid, setting, group, limit, advice, growth;
   std::string command;
   std::optional<int64_t> started;  // tells apart two processes that had one pid
   std::optional<int64_t> rank, status, device;

@@ -54,6 +54,7 @@ void list_fields(Is<Event> auto& event, auto& out) {
   out.field("device_total", event.device_total).field("shortfall", event.shortfall);
   out.field("sufficient_cap", event.sufficient_cap).field("setting", event.setting);
   out.field("group", event.group).field("final", event.final).field("repeats", event.repeats);
+  out.field("limit", event.limit);
   out.field("peak_with_cache", event.peak_with_cache).field("growth", event.growth);
   out.field("evidence", event.evidence).field("advice", event.advice);
   out.field("releases", event.releases).field("stack", event.stack).field("python", event.python);

@@ -129,6 +129,7 @@ Parsed<Millis> parse_duration(std::string_view text) {
                              {" H HR HRS HOUR HOURS ", 3'600'000},
                              {" D DAY DAYS ", 86'400'000}};
   long double total = 0;
+  const Unit* previous = nullptr;
   std::string rest = squeeze(text);
   do {
     const auto number = read_number(rest);
@@ -139,7 +140,10 @@ Parsed<Millis> parse_duration(std::string_view text) {
       return u.names.find(" " + name + " ") != std::string_view::npos;
     });
     if (!number || unit == std::end(kUnits)) return {{}, "not a duration; write it like 30s or 5m"};
+    // A last number with no unit has the next smaller one: 1h30 is 90 minutes.
+    if (name.empty() && previous) unit = previous == kUnits ? previous : previous - 1;
     total += number->value * unit->length;
+    previous = unit;
     rest = number->rest.substr(name.size());
   } while (!rest.empty());
   return {static_cast<Millis>(std::min(total, 1e12L)), {}};
@@ -159,6 +163,13 @@ std::string format_size(Bytes size) {
     return strf("%d %s", (hundredths + 50) / 100, kNames[power]);
   }
   return strf("%d.%02d %s", hundredths / 100, hundredths % 100, kNames[power]);
+}
+
+std::string format_duration(Millis time) {
+  const Millis minutes = time / 60'000, hours = minutes / 60;
+  if (minutes < 2) return std::to_string(time / 1000) + "s";
+  if (hours < 2) return std::to_string(minutes) + "m";
+  return hours < 48 ? std::to_string(hours) + "h" : std::to_string(hours / 24) + "d";
 }
 
 std::string format_size_setting(Bytes size) {

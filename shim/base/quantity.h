@@ -35,6 +35,7 @@ Parsed<double> parse_fraction(std::string_view text);  // above 0, up to 1
 Parsed<Millis> parse_duration(std::string_view text);
 
 std::string format_size(Bytes size);          // "3.12 GiB", "300 MiB"
+std::string format_duration(Millis time);     // rounded down to one unit: "45s", "12m", "3h", "2d"
 std::string format_size_setting(Bytes size);  // rounded up to what a setting accepts: "3200M"
 
 }  // namespace gpucap

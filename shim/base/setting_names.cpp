@@ -4,10 +4,10 @@
 #include <numeric>
 #include <vector>
 
+#include "base/text.h"
+
 namespace gpucap {
 namespace {
-
-constexpr std::string_view kPrefix = "GPUCAP_";
 
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
@@ -41,11 +41,16 @@ bool describes_installation(std::string_view word) {
 
 // The cap variable whose name is misspelt.
 std::string_view misspelt_cap(std::string_view name) {
-  const bool ours = name.starts_with(kPrefix);
+  const bool ours = name.starts_with(kSettingPrefix);
   const auto mentions = [&](std::string_view word) {
-    return ours && name.find(word, kPrefix.size()) != std::string_view::npos;
+    return ours && name.find(word, kSettingPrefix.size()) != std::string_view::npos;
   };
   const size_t tolerance = ours ? 2 : 1;
+  if (edit_distance(name, kTotalQuotaName) <= 2 * tolerance - 1 ||
+      (mentions("QUOT") && mentions("TOT")))
+    return kTotalQuotaName;
+  if (edit_distance(name, "GPUCAP_QUOTA_NAME") <= tolerance) return "GPUCAP_QUOTA_NAME";
+  if (edit_distance(name, kQuotaName) <= tolerance || mentions("QUOT")) return kQuotaName;
   if (edit_distance(name, kFractionName) <= tolerance || mentions("FRAC")) return kFractionName;
   if (edit_distance(name, kLimitName) <= tolerance || mentions("LIMIT")) return kLimitName;
   return {};
@@ -70,9 +75,9 @@ std::optional<NearMiss> with_our_prefix(std::string_view name, std::string_view 
                                         SettingNames known) {
   // A short word is two slips away from many others, and a path is most likely a module file's.
   const std::string_view close =
-      setting_within(name.size() > kPrefix.size() + 4 ? 2 : 1, name, known);
+      setting_within(name.size() > kSettingPrefix.size() + 4 ? 2 : 1, name, known);
   if (!close.empty()) {
-    const bool may_be_other = name.size() == kPrefix.size() + 3 && value.starts_with('/');
+    const bool may_be_other = name.size() == kSettingPrefix.size() + 3 && value.starts_with('/');
     return NearMiss{close, may_be_other ? SettingSeverity::warning : SettingSeverity::mistake};
   }
   // GPUCAP_LOADED=1 is a switch, and no share of a device.
@@ -98,14 +103,32 @@ std::optional<NearMiss> without_our_prefix(std::string_view name, std::string_vi
 
 }  // namespace
 
-std::optional<NearMiss> near_miss(std::string_view name, std::string_view value,
+std::optional<NearMiss> near_miss(std::string_view name, std::string_view value, bool is_in_file,
                                   SettingNames known) {
-  const bool ours = name.starts_with(kPrefix);
+  const bool ours = name.starts_with(kSettingPrefix);
+  if (is_in_file) {
+    const std::string full = std::string(ours ? "" : kSettingPrefix) + std::string(name);
+    const std::string_view cap = misspelt_cap(full);
+    if (!cap.empty()) return NearMiss{cap, SettingSeverity::broken_cap};
+    const std::string_view close = setting_within(2, full, known);
+    if (!close.empty()) return NearMiss{close, SettingSeverity::mistake};
+    // A size under any other name was most likely meant to limit something.
+    const bool may_limit = value != "1" && !cap_taking(value).empty();
+    return may_limit ? NearMiss{kQuotaName, SettingSeverity::broken_cap}
+                     : NearMiss{{}, SettingSeverity::warning};
+  }
   const bool is_path = value.starts_with('/');
   if (const std::string_view cap = misspelt_cap(name); !cap.empty())
     return is_path ? std::nullopt : std::optional(NearMiss{cap, SettingSeverity::broken_cap});
-  if (ours && describes_installation(name.substr(kPrefix.size()))) return std::nullopt;
+  if (ours && describes_installation(name.substr(kSettingPrefix.size()))) return std::nullopt;
   return ours ? with_our_prefix(name, value, known) : without_our_prefix(name, value, known);
+}
+
+bool mentions_limit(std::string_view line) {
+  return std::ranges::any_of(split(to_upper(line), "=:\"' \t"), [](const std::string& word) {
+    const bool ours = word.starts_with(kSettingPrefix);
+    return !misspelt_cap(std::string(ours ? "" : kSettingPrefix) + word).empty();
+  });
 }
 
 }  // namespace gpucap

@@ -9,8 +9,11 @@
 
 namespace gpucap {
 
+inline constexpr std::string_view kSettingPrefix = "GPUCAP_";
 inline constexpr std::string_view kFractionName = "GPUCAP_FRACTION";
 inline constexpr std::string_view kLimitName = "GPUCAP_LIMIT";
+inline constexpr std::string_view kQuotaName = "GPUCAP_QUOTA";
+inline constexpr std::string_view kTotalQuotaName = "GPUCAP_QUOTA_TOTAL";
 inline constexpr std::string_view kHamiLimitName = "CUDA_DEVICE_MEMORY_LIMIT";
 
 enum class SettingSeverity : uint8_t {
@@ -27,8 +30,11 @@ struct NearMiss {
 using SettingNames = std::span<const std::string_view>;
 
 // `name` is in upper case, without a device's number. Nothing for a variable that is not for
-// gpucap.
-std::optional<NearMiss> near_miss(std::string_view name, std::string_view value,
+// gpucap. All that `is_in_file` is for gpucap.
+std::optional<NearMiss> near_miss(std::string_view name, std::string_view value, bool is_in_file,
                                   SettingNames known);
+
+// Whether a line of a settings file that cannot be read may have been meant as a cap or a quota.
+bool mentions_limit(std::string_view line);
 
 }  // namespace gpucap

@@ -1,65 +1,14 @@
 #include "base/settings.h"
 
 #include <algorithm>
-#include <array>
 #include <charconv>
+#include <utility>
 
+#include "base/nested_limits.h"
 #include "base/text.h"
 
 namespace gpucap {
 namespace {
-
-template <typename T, typename Field>
-std::string store(const Parsed<T>& parsed, Field& field) {
-  if (parsed.value) field = T{*parsed.value};
-  return parsed.problem;
-}
-
-std::string store_limit(CapSetting& cap, std::string_view value) {
-  const auto size = parse_size(value);
-  if (size.value == Bytes{0}) return "0 is not a cap; unset the variable to have none";
-  return store(size, cap.limit);
-}
-
-// Stores the position of `value` among `words`.
-template <typename Field>
-std::string store_word(std::string_view value, std::initializer_list<const char*> words,
-                       Field& field) {
-  std::string choices;
-  for (const char* const& word : words) {
-    if (to_upper(value) == to_upper(word)) {
-      field = static_cast<Field>(&word - words.begin());
-      return {};
-    }
-    choices += (choices.empty() ? "" : ", ") + std::string(word);
-  }
-  return "write one of " + choices;
-}
-
-template <bool Settings::*field>
-std::string store_switch(Settings& settings, std::string_view value) {
-  const auto on = parse_switch(value);
-  settings.*field = on.value_or(false);
-  return on ? "" : "write 1 or 0";
-}
-
-template <std::string Settings::*field>
-std::string store_text(Settings& settings, std::string_view value) {
-  settings.*field = value;
-  return {};
-}
-
-// Every name for one of the process's descriptors is stored as /dev/fd/N.
-std::string store_log(Settings& settings, std::string_view value) {
-  const std::string word = to_upper(value);
-  if (word == "-" || word == "STDOUT" || value == "/dev/stdout") value = "/dev/fd/1";
-  if (word == "STDERR" || value == "/dev/stderr") value = "/dev/fd/2";
-  settings.log = value;
-  for (const std::string_view folder : {"/proc/self/fd/", "/proc/thread-self/fd/"}) {
-    if (value.starts_with(folder)) settings.log.replace(0, folder.size(), "/dev/fd/");
-  }
-  return {};
-}
 
 bool has_json_suffix(std::string_view path) {
   const std::string name = to_upper(path);
@@ -69,7 +18,8 @@ bool has_json_suffix(std::string_view path) {
 // Quotes and env files keep a tilde from the shell.
 void expand_tildes(Settings& settings, std::string_view home) {
   if (home.empty()) return;
-  for (std::string* path : {&settings.state_dir, &settings.profile_dir}) {
+  for (std::string* path :
+       {&settings.state_dir, &settings.shared_dir, &settings.profile_dir, &settings.config}) {
     if (path->starts_with("~/")) path->replace(0, 1, home);
   }
   // The log's name is a pattern, in which %% stands for a percent sign.
@@ -77,51 +27,6 @@ void expand_tildes(Settings& settings, std::string_view home) {
   for (const char c : home) literal.append(c == '%' ? 2 : 1, c);
   if (settings.log.starts_with("~/")) settings.log.replace(0, 1, literal);
 }
-
-using Value = std::string_view;
-constexpr SettingRow kTable[] = {
-    {"GPUCAP_FRACTION", "SHARE", "Cap as a share of each device: 0.5, 50%, 1/3",
-     [](Settings& s, Value v) { return store(parse_fraction(v), s.cap.fraction); }},
-    {"GPUCAP_LIMIT", "SIZE", "Cap as a size: 4G, 512M",
-     [](Settings& s, Value v) { return store_limit(s.cap, v); }},
-    {"GPUCAP_RESERVE", "SIZE", "The part of the cap kept for library handles, or 0",
-     [](Settings& s, Value v) { return store(parse_size(v), s.reserve); }},
-    {"GPUCAP_HOLD", nullptr, "Take the reserve from the device, so that no neighbour can",
-     store_switch<&Settings::hold>},
-    {"GPUCAP_GROWTH", nullptr, "Switch TensorFlow and JAX to on-demand growth",
-     store_switch<&Settings::growth>},
-    {"GPUCAP_MANAGED", "count|ignore", "Whether managed memory counts against the cap",
-     [](Settings& s, Value v) {
-       return store_word(v, {"ignore", "count"}, s.count_managed);
-     }},
-    {"GPUCAP_WAIT", "TIME", "Wait this long for room when the device is full: 30s, 5m",
-     [](Settings& s, Value v) { return store(parse_duration(v), s.wait); }},
-    {"GPUCAP_GROUP", "NAME", "Share one cap with your other processes of this name",
-     [](Settings& s, Value v) {
-       if (v.size() > kMaxGroupName) return strf("it is longer than %zu bytes", kMaxGroupName);
-       return store_text<&Settings::group>(s, v);
-     }},
-    {"GPUCAP_NVML", "capped|real", "Whether NVML shows the cap or the whole device",
-     [](Settings& s, Value v) {
-       return store_word(v, {"real", "capped"}, s.nvml_capped);
-     }},
-    {"GPUCAP_LOG", "FILE", "File to append reports to, or stdout; %p is the pid, %h the host",
-     store_log},
-    {"GPUCAP_LOG_FORMAT", "text|json", "Format of the log; a name ending in .jsonl implies json",
-     [](Settings& s, Value v) {
-       return store_word(v, {"text", "json"}, s.json);
-     }},
-    {"GPUCAP_LOG_LEVEL", "off|error|warn|info|debug", "How much is logged",
-     [](Settings& s, Value v) {
-       if (to_upper(v) == "WARNING") v = "warn";
-       return store_word(v, {"off", "error", "warn", "info", "debug"}, s.level);
-     }},
-    {"GPUCAP_STATE_DIR", "DIR", "Where live processes publish their figures",
-     store_text<&Settings::state_dir>},
-    {"GPUCAP_PROFILE_DIR", "DIR", "Profile each process into a file in this folder",
-     store_text<&Settings::profile_dir>},
-    {"GPUCAP_DISABLE", nullptr, "Pass every call through", store_switch<&Settings::disable>},
-};
 
 struct Name {
   std::string stem;  // upper case, without the device number
@@ -138,101 +43,168 @@ Name split_name(std::string_view raw) {
   return {name.stem.substr(0, mark), device};
 }
 
-std::string assignment(std::string_view variable, std::string_view value) {
-  return std::string(variable) + "=" + std::string(value);
-}
-
-constexpr auto kNames = [] {
-  std::array<std::string_view, std::size(kTable)> names;
-  std::ranges::transform(kTable, names.begin(), &SettingRow::name);
+std::vector<std::string_view> setting_names() {
+  std::vector<std::string_view> names(setting_table().size());
+  std::ranges::transform(setting_table(), names.begin(), &SettingRow::name);
   return names;
-}();
+}
 
 class Parser {
  public:
-  void read(std::string_view variable, std::string_view value) {
-    const Name name = split_name(variable);
-    const std::string source = assignment(variable, value);
-    const auto complain = [&](Settings& into, const std::string& problem,
-                              SettingSeverity severity) {
-      if (!problem.empty())
-        into.problems.push_back({std::string(variable), source + ": " + problem, severity});
-    };
-    const SettingRow* row = std::find_if(std::begin(kTable), std::end(kTable),
-                                         [&](const SettingRow& r) { return name.stem == r.name; });
-    if (name.stem == kFractionName || name.stem == kLimitName) {
-      complain(settings_, read_cap(settings_, name, variable, value), SettingSeverity::broken_cap);
-    } else if (name.stem == kHamiLimitName) {
-      // To HAMi, 0 means no limit.
-      if (parse_size(value).value != Bytes{0}) {
-        complain(hami_, read_cap(hami_, name, variable, value), SettingSeverity::broken_cap);
-      }
-    } else if (row != std::end(kTable)) {
-      const std::string problem =
-          name.device ? "this setting is not per device" : row->apply(settings_, value);
-      complain(settings_, problem, SettingSeverity::mistake);
-      has_log_format_ |= problem.empty() && name.stem == "GPUCAP_LOG_FORMAT";
-    } else if (const auto miss = near_miss(name.stem, value, kNames)) {
-      const std::string hint = "; did you mean " + std::string(miss->meant) + "?";
-      complain(settings_, "no such setting" + (miss->meant.empty() ? "" : hint), miss->severity);
-    }
+  // `origin` follows each cap in messages, unless its line has a place.
+  explicit Parser(const char* origin = "") : origin_(origin) {}
+
+  void read_file(const SettingsFile& file) {
+    settings_.files.push_back(file.path);
+    settings_.problems.insert(settings_.problems.end(), file.problems.begin(), file.problems.end());
+    read_source(file.layers);
+    // A file's quota is always the whole user's.
+    std::string name = std::exchange(settings_.quota_name, "");
+    keep_quotas(settings_, file.is_system_wide, settings_);
+    settings_.quota_name = std::move(name);
   }
 
-  Settings finish() {
-    if (!settings_.cap.is_set() && settings_.device_caps.empty() && !settings_.broken_cap()) {
-      settings_.cap = hami_.cap;
-      settings_.device_caps = hami_.device_caps;
-      for (const auto& problem : hami_.problems) settings_.problems.push_back(problem);
+  Settings finish(const SettingLines& environment) {
+    read_source({environment});
+    keep_quotas(settings_, false, settings_);
+    for (const Settings& level : read_levels(group_cap_text_, kGroupCapName, ", for the group")) {
+      if (to_upper(level.group) == to_upper(settings_.group)) group_cap_ = level;
     }
+    std::vector<Settings> within = read_levels(within_text_, kWithinName, ", at the job's start");
+    for (Settings& level : within) keep_quotas(level, false, settings_);
+    nest_caps(group_cap_, within, settings_);
     if (!has_log_format_) settings_.json = has_json_suffix(settings_.log);
     return std::move(settings_);
   }
 
  private:
-  static std::string read_cap(Settings& into, const Name& name, std::string_view variable,
-                              std::string_view value) {
-    CapSetting& cap = name.device ? into.device_caps[*name.device] : into.cap;
-    const bool fraction = name.stem == kFractionName;
-    (fraction ? cap.fraction_source : cap.limit_source) = assignment(variable, value);
-    (fraction ? cap.fraction_variable : cap.limit_variable) = variable;
-    return fraction ? store(parse_fraction(value), cap.fraction) : store_limit(cap, value);
+  void read_source(const std::vector<SettingLines>& layers) {
+    const std::string earlier_group = settings_.group;
+    const bool counted_managed = settings_.count_managed;
+    for (const SettingLines& lines : layers) read_layer(lines);
+    if (settings_.group != earlier_group) group_cap_ = settings_;
+    if (counted_managed && !settings_.count_managed && settings_.limits.size() > 1) {
+      settings_.count_managed = true;
+      complain(settings_, {"GPUCAP_MANAGED", "ignore"}, "it would lift a quota from a file",
+               SettingSeverity::warning);
+    }
   }
 
-  Settings settings_, hami_;
+  // A cap replaces all those of earlier layers, and one for a single device that device's.
+  void read_layer(const SettingLines& lines) {
+    Settings asked, hami;
+    for (const SettingLine& line : lines) read_line(line, asked, hami);
+    const Settings& caps = asked.has_cap() || asked.broken_cap() ? asked : hami;
+    if (caps.cap.is_set()) static_cast<Caps&>(settings_) = caps;
+    for (const auto& [device, cap] : caps.device_caps) settings_.device_caps[device] = cap;
+    settings_.problems.insert(settings_.problems.end(), caps.problems.begin(), caps.problems.end());
+  }
+
+  void read_line(const SettingLine& line, Settings& asked, Settings& hami) {
+    const Name name = split_name(line.name);
+    const bool is_in_file = !line.place.empty();
+    const auto row = std::ranges::find(setting_table(), name.stem, &SettingRow::name);
+    if (name.stem == kFractionName || name.stem == kLimitName) {
+      read_cap(name, line, asked);
+    } else if (name.stem == kHamiLimitName) {
+      // To HAMi, 0 means no limit.
+      if (parse_size(line.value).value != Bytes{0}) read_cap(name, line, hami);
+    } else if (!is_in_file && (name.stem == kWithinName || name.stem == kGroupCapName)) {
+      (name.stem == kWithinName ? within_text_ : group_cap_text_) = line.value;
+    } else if (is_in_file && (name.stem == "GPUCAP_GROWTH" || name.stem == "GPUCAP_CONFIG")) {
+      complain(
+          settings_, line, "it is needed before files are read; set it in the environment",
+          name.stem == "GPUCAP_CONFIG" ? SettingSeverity::broken_cap : SettingSeverity::warning);
+    } else if (row != setting_table().end()) {
+      read_setting(*row, name, line);
+    } else if (const auto miss = near_miss(name.stem, line.value, is_in_file, setting_names())) {
+      const std::string hint = "; did you mean " + std::string(miss->meant) + "?";
+      complain(settings_, line, "no such setting" + (miss->meant.empty() ? "" : hint),
+               miss->severity);
+    }
+  }
+
+  void read_setting(const SettingRow& row, const Name& name, const SettingLine& line) {
+    CapSetting* quota = name.stem == kQuotaName        ? &settings_.quota
+                        : name.stem == kTotalQuotaName ? &settings_.quota_total
+                                                       : nullptr;
+    if (line.value.empty() && !quota) return;
+    const std::string problem =
+        name.device ? "this setting is not per device" : row.apply(settings_, line.value);
+    complain(settings_, line, problem,
+             quota ? SettingSeverity::broken_cap : SettingSeverity::mistake);
+    has_log_format_ |= problem.empty() && name.stem == "GPUCAP_LOG_FORMAT";
+    if (quota) quota->fraction_source = quota->limit_source = source_of(line);
+  }
+
+  void read_cap(const Name& name, const SettingLine& line, Settings& into) const {
+    CapSetting& cap = name.device ? into.device_caps[*name.device] : into.cap;
+    const bool is_share = name.stem == kFractionName;
+    Settings read;
+    const auto row = std::ranges::find(setting_table(), is_share ? kFractionName : kLimitName,
+                                       &SettingRow::name);
+    complain(into, line, row->apply(read, line.value), SettingSeverity::broken_cap);
+    if (read.cap.fraction) cap.fraction = read.cap.fraction;
+    if (read.cap.limit) cap.limit = read.cap.limit;
+    (is_share ? cap.fraction_source : cap.limit_source) = source_of(line);
+    (is_share ? cap.fraction_variable : cap.limit_variable) = *origin_ ? "" : line.name;
+  }
+
+  std::vector<Settings> read_levels(const std::string& text, const char* variable,
+                                    const char* origin) {
+    std::vector<Settings> levels;
+    for (const SettingLines& lines : parse_levels(text)) {
+      Parser parser(origin);
+      parser.read_layer(lines);
+      for (const SettingProblem& problem : parser.settings_.problems)
+        complain(settings_, {variable, text}, problem.finding, problem.severity);
+      levels.push_back(std::move(parser.settings_));
+    }
+    return levels;
+  }
+
+  [[nodiscard]] std::string source_of(const SettingLine& line) const {
+    return line.name + "=" + line.value + (line.place.empty() ? origin_ : " in " + line.place);
+  }
+
+  static void complain(Settings& into, const SettingLine& line, const std::string& problem,
+                       SettingSeverity severity) {
+    if (problem.empty()) return;
+    const std::string place = line.place.empty() ? "" : line.place + ": ";
+    into.problems.push_back(
+        {line.name, place + line.name + "=" + line.value + ": " + problem, severity, line.place});
+  }
+
+  const char* origin_;
+  Settings settings_;
+  Caps group_cap_;
+  std::string within_text_, group_cap_text_;
   bool has_log_format_ = false;
 };
 
 }  // namespace
 
-std::string SettingProblem::message() const {
-  return finding + (finding.ends_with('?') ? " " : ". ") +
-         (severity == SettingSeverity::broken_cap ? "Every GPU allocation is refused"
-                                                  : "It is ignored");
-}
-
 const SettingProblem* Settings::broken_cap() const {
   const auto found =
-      std::find_if(problems.begin(), problems.end(), [](const SettingProblem& problem) {
-        return problem.severity == SettingSeverity::broken_cap;
-      });
+      std::ranges::find(problems, SettingSeverity::broken_cap, &SettingProblem::severity);
   return found == problems.end() ? nullptr : &*found;
 }
 
-Cap Settings::cap_for(int ordinal, Bytes total) const {
-  if (const SettingProblem* problem = broken_cap()) return {0, problem->variable + " is invalid"};
-  const auto own = device_caps.find(ordinal);
-  const CapSetting& asked = own == device_caps.end() ? cap : own->second;
-  Cap result{total, {}};
-  if (asked.limit)
-    result = {std::min(*asked.limit, total), asked.limit_source, asked.limit_variable};
-  if (asked.fraction) {
-    const auto share = static_cast<Bytes>(*asked.fraction * static_cast<double>(total));
-    if (share <= result.bytes) result = {share, asked.fraction_source, asked.fraction_variable};
+std::vector<Cap> Settings::caps_for(int ordinal, Bytes total) const {
+  std::vector<Cap> caps;
+  caps.reserve(limits.size());
+  for (const Limit& limit : limits) caps.push_back(limit.on(ordinal, total));
+  if (const SettingProblem* problem = broken_cap()) {
+    caps.front().bytes = 0;
+    caps.front().source =
+        (problem->place.empty() ? problem->variable : problem->place) + " is invalid";
   }
-  return result;
+  return caps;
 }
 
-std::span<const SettingRow> setting_table() { return kTable; }
+Cap Settings::cap_for(int ordinal, Bytes total) const {
+  return std::ranges::min(caps_for(ordinal, total), is_lower);
+}
 
 bool may_be_setting(const char* entry) {
   // A name one slip away from "GPUCAP" keeps one of its halves.
@@ -244,19 +216,21 @@ bool may_be_setting(const char* entry) {
   return name.find("GPU") < 4 || name.find("CAP") < 6 || name.starts_with("CUDA_DEVICE");
 }
 
-Settings parse_settings(const std::vector<std::string>& environment) {
+Settings parse_settings(const std::vector<std::string>& environment,
+                        const std::vector<SettingsFile>& files) {
   Parser parser;
+  for (const SettingsFile& file : files) parser.read_file(file);
+  SettingLines lines;
   std::string_view home;
   for (const std::string& text : environment) {
-    const std::string_view entry = text;
-    if (entry.starts_with("HOME=")) home = entry.substr(entry.find('=') + 1);
-    if (!may_be_setting(text.c_str())) continue;
-    const size_t equals = entry.find('=');
-    if (equals == std::string_view::npos) continue;
-    const std::string_view value = unwrap(entry.substr(equals + 1));
-    if (!value.empty()) parser.read(entry.substr(0, equals), value);
+    const size_t equals = text.find('=');
+    if (equals == std::string::npos) continue;
+    const std::string_view value = std::string_view(text).substr(equals + 1);
+    if (text.starts_with("HOME=")) home = value;
+    if (may_be_setting(text.c_str()) && !unwrap(value).empty())
+      lines.push_back({text.substr(0, equals), std::string(unwrap(value))});
   }
-  Settings settings = parser.finish();
+  Settings settings = parser.finish(lines);
   expand_tildes(settings, home);
   return settings;
 }
@@ -265,13 +239,6 @@ Settings parse_settings(const char* const* environment) {
   std::vector<std::string> entries;
   while (environment && *environment) entries.emplace_back(*environment++);
   return parse_settings(entries);
-}
-
-std::optional<bool> parse_switch(std::string_view text) {
-  const std::string word = to_upper(unwrap(text));
-  if (word == "1" || word == "TRUE" || word == "YES" || word == "Y" || word == "ON") return true;
-  if (word == "0" || word == "FALSE" || word == "NO" || word == "N" || word == "OFF") return false;
-  return std::nullopt;
 }
 
 }  // namespace gpucap

@@ -1,15 +1,10 @@
-// The GPUCAP_ variables: one table, and the parser that the library and the command share.
+// The GPUCAP_ settings: one table, and the parser that the library and the command share.
 #pragma once
 
-#include <map>
-#include <optional>
 #include <span>
-#include <string>
-#include <string_view>
-#include <vector>
 
-#include "base/quantity.h"
-#include "base/setting_names.h"
+#include "base/limits.h"
+#include "base/setting_lines.h"
 
 namespace gpucap {
 
@@ -17,55 +12,43 @@ enum class LogLevel : uint8_t { off, error, warn, info, debug };
 
 inline constexpr size_t kMaxGroupName = 63;
 
-// A cap as it was asked for. With both parts, the lower wins.
-struct CapSetting {
-  std::optional<double> fraction;
-  std::optional<Bytes> limit;
-  std::string fraction_source = {}, limit_source = {};      // "GPUCAP_FRACTION=0.5"
-  std::string fraction_variable = {}, limit_variable = {};  // "GPUCAP_FRACTION"
+// Launchers pass limits on in these two, as parse_levels() reads them. The first has those that a
+// job was started within, which no later setting raises. The second has the cap that GPUCAP_GROUP's
+// group came with, which no later setting lowers for its other members.
+inline constexpr const char* kWithinName = "GPUCAP_WITHIN";
+inline constexpr const char* kGroupCapName = "GPUCAP_GROUP_CAP";
 
-  [[nodiscard]] bool is_set() const { return fraction || limit; }
-};
+// The caps and the group are those that were asked for last. `limits` has all that hold.
+struct Settings : Caps {
+  std::string group;
+  CapSetting quota, quota_total;
+  std::string quota_name;
+  // The first is the process's own cap or its innermost group's, which `gpucap set` can change.
+  std::vector<Limit> limits = {{}};
 
-struct Cap {
-  Bytes bytes = 0;            // the device's size when there is no cap
-  std::string source;         // where it came from, for messages; empty when there is no cap
-  std::string variable = {};  // the one that would raise it, unless it came from another process
-
-  [[nodiscard]] bool is_set() const { return !source.empty(); }
-};
-
-struct SettingProblem {
-  std::string variable;
-  std::string finding;  // names the variable and its value
-  SettingSeverity severity;
-
-  // The finding, and what the library does about it.
-  [[nodiscard]] std::string message() const;
-};
-
-struct Settings {
-  CapSetting cap;
-  std::map<int, CapSetting> device_caps;
   std::optional<Bytes> reserve;
   bool hold = false;
   bool growth = false;
   bool count_managed = true;
-  Millis wait = 0;
-  std::string group;
+  Millis wait = 0, idle = 0;
   bool nvml_capped = true;
   std::string log;
   bool json = false;
   LogLevel level = LogLevel::warn;
-  std::string state_dir, profile_dir;
+  std::string state_dir, shared_dir, profile_dir, config;
   bool disable = false;
+
+  std::vector<std::string> files;  // that were read
   std::vector<SettingProblem> problems;
 
   // A reserve that the user has asked for binds every framework, unlike the default one.
   [[nodiscard]] bool asks_for_reserve() const { return reserve || hold; }
   // The first problem that breaks the cap, or null.
   [[nodiscard]] const SettingProblem* broken_cap() const;
-  // The cap on CUDA device `ordinal` of `total` bytes: 0 bytes when a cap is broken.
+  // One for each of `limits`, on CUDA device `ordinal` of `total` bytes. The first has 0 bytes when
+  // a cap is broken.
+  [[nodiscard]] std::vector<Cap> caps_for(int ordinal, Bytes total) const;
+  // The lowest of them.
   [[nodiscard]] Cap cap_for(int ordinal, Bytes total) const;
 };
 
@@ -81,7 +64,9 @@ std::span<const SettingRow> setting_table();
 
 // Reads a null-terminated list of NAME=value, such as `environ`.
 Settings parse_settings(const char* const* environment);
-Settings parse_settings(const std::vector<std::string>& environment);
+// A later file overrides an earlier one, and the environment overrides them all.
+Settings parse_settings(const std::vector<std::string>& environment,
+                        const std::vector<SettingsFile>& files = {});
 
 // Whether parse_settings could make anything of this NAME=value. It allocates nothing.
 bool may_be_setting(const char* entry);

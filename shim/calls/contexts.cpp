@@ -64,6 +64,7 @@ Context Contexts::adopt(Device& device, CUcontext handle, const Baseline& before
                       .bytes = cost});
     if (outer_calls.creation) outer_calls.creation->context_cost += cost;
     held_reserve.adjust(device);
+    watcher.start();
     return context;
   }
   const auto is_measured = [&] {

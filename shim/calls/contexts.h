@@ -4,6 +4,7 @@
 #include "calls/nesting.h"
 #include "recover/recovery.h"
 #include "report/run_reporter.h"
+#include "watch/watcher.h"
 
 namespace gpucap {
 
@@ -30,6 +31,7 @@ struct Contexts {
   Recovery& recovery;
   Reporter& reporter;
   RunReporter& run_reporter;
+  Watcher& watcher;
 
   // A context's device is in use from then on.
   Place place_of(CUcontext context) const {

@@ -28,6 +28,8 @@ Caller Callers::identify() {
 Caller Callers::identify(const Request& request) {
   if (first_looks_ > 0) --first_looks_;
   Caller caller = identify();
+  if (caller.is(MemoryStyle::cache) && caller.framework->cache.read_figures)
+    cache_in_use_ = caller.framework;
   // Every request for a pool is watched.
   if (request.site && !caller.is(MemoryStyle::pool))
     known_sites_[slot_of(request.site)] = request.site;

@@ -44,6 +44,8 @@ class Callers {
   }
 
   FrameworkSet loaded();
+  // The latest framework that has allocated and can give figures for its cache, or null.
+  [[nodiscard]] const Framework* cache_in_use() const { return cache_in_use_; }
   // The free memory that the calling thread is told of.
   Bytes visible_free(const Settings& settings, const Usage& usage, Bytes device_free);
 
@@ -53,6 +55,7 @@ class Callers {
   static size_t slot_of(uint64_t site) { return (site >> 1) % kSlots; }
 
   Accounts& accounts_;
+  std::atomic<const Framework*> cache_in_use_{nullptr};
   std::atomic<int> first_looks_{16};
   std::array<std::atomic<uint64_t>, kSlots> known_sites_{};
 

@@ -60,7 +60,7 @@ struct PythonCache {
   const char* idle_advice = nullptr;
 
   // These need no GIL. The first finds a way to release the cache, which may be empty. The second
-  // may be called only while the framework's allocator is on the calling thread's stack.
+  // takes the allocator's lock, so a hook may call it only with that allocator on its stack.
   std::function<void()> (*find_native_release)() = nullptr;
   std::optional<CacheFigures> (*read_figures)(int device) = nullptr;
   // These return false if this release cannot be watched. A listener must last for good.

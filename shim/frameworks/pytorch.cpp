@@ -99,10 +99,14 @@ std::optional<CacheFigures> figures_in(const DeviceStats& stats) {
   return std::nullopt;
 }
 
-// The allocator's lock is recursive, and this thread is the one that holds it.
+// The allocator's lock is recursive. Finding the method reads a file, so that is done once.
 std::optional<CacheFigures> read_figures(int device) {
-  const Method method = find_method({"NativeCachingAllocator::getDeviceStats(signed char)",
-                                     "NativeCachingAllocator::getDeviceStats(int)"});
+  static constinit std::atomic<const Method*> known{nullptr};
+  if (!known) {
+    known = new Method(find_method({"NativeCachingAllocator::getDeviceStats(signed char)",
+                                    "NativeCachingAllocator::getDeviceStats(int)"}));
+  }
+  const Method& method = *known;
   if (!method.function) return {};
   const auto get = reinterpret_cast<DeviceStats (*)(void*, int)>(method.function);
   // NOLINTNEXTLINE(modernize-make-unique): that would put a copy on the stack

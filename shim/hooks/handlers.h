@@ -4,6 +4,7 @@
 #include <tuple>
 #include <utility>
 
+#include "driver/activity.h"
 #include "hooks/lifecycle.h"
 #include "hooks/real.h"
 

@@ -60,14 +60,13 @@ std::optional<Usage> usage_of(Process& process, const void* nvml, nvmlDevice_t h
   const int ordinal = process.registry.startup.init_status == CUDA_SUCCESS
                           ? -1
                           : likely_ordinal(process.configuration.visible_devices(), identity);
-  const Usage usage =
-      device
-          ? process.accounts.fresh_usage(*device)
-          : Usage{process.accounts.limits_for(ordinal, saturating_sub(total, identity.reserved))};
+  if (device && process.accounts.is_open(device->ordinal))
+    return process.accounts.fresh_usage(*device);
+  const Usage usage = process.accounts.usage_as_outsider(
+      device ? device->ordinal : ordinal, parse_uuid(identity.uuid),
+      device ? device->total : saturating_sub(total, identity.reserved));
   // A monitor with no cap has no use for a reserve.
-  return usage.cap.is_set() || (device && process.accounts.is_open(device->ordinal))
-             ? std::optional(usage)
-             : std::nullopt;
+  return usage.cap.is_set() ? std::optional(usage) : std::nullopt;
 }
 
 template <typename Memory>

@@ -67,7 +67,10 @@ Process& start_process(Reread reread) {
 }
 
 void abandon_process() {
-  if (const Process* process = let_go()) process->membership.leave();
+  Process* process = let_go();
+  if (!process) return;
+  process->watcher.stop();
+  process->memberships.leave();
 }
 
 }  // namespace gpucap

@@ -19,7 +19,7 @@ struct Process {
   const pid_t pid = getpid();
   Configuration configuration;
   Log log{configuration};
-  Membership membership{log};
+  Memberships memberships{log};
 
   // Threads write to these two all the time, so they have cache lines of their own.
   alignas(64) Ledger ledger{steady_now};
@@ -34,8 +34,8 @@ struct Process {
   DriverPools pools{log, ledger, registry.captures, running_graphs};
 
   NvmlIdentity identity{ledger, registry};
-  OverheadMeter meter{{log, membership, ledger, registry, pools, identity}};
-  Accounts accounts{{configuration, log, membership, ledger, registry, meter}};
+  OverheadMeter meter{{log, memberships.own(), ledger, registry, pools, identity}};
+  Accounts accounts{{configuration, log, memberships, ledger, registry, meter}};
 
   Callers callers{accounts};
   PoolFloor pool_floor{{log, registry, accounts}};
@@ -44,6 +44,7 @@ struct Process {
   RemedyParts remedy_parts{configuration, log,      ledger,  registry,    pools,
                            identity,      accounts, callers, held_reserve};
   Recovery recovery{remedy_parts};
+  Watcher watcher{remedy_parts, memberships, recovery};
   RunRecord run{ledger};
   const ReportParts report_parts{configuration, log,        sites,    ledger,
                                  live_handles,  pinned,     registry, identity,
@@ -55,9 +56,9 @@ struct Process {
   Grants grants{report_parts, run_reporter, profiler};
   Allocator allocator{configuration, log,     sites,      ledger,   registry, pools,
                       meter,         callers, pool_floor, recovery, reporter, grants};
-  Contexts contexts{configuration, log,      sites,    ledger,      live_handles,
-                    pinned,        registry, meter,    accounts,    callers,
-                    held_reserve,  recovery, reporter, run_reporter};
+  Contexts contexts{configuration, log,      sites,    ledger,       live_handles,
+                    pinned,        registry, meter,    accounts,     callers,
+                    held_reserve,  recovery, reporter, run_reporter, watcher};
   Handles handles{sites,      ledger,       live_handles, registry, meter,   callers,
                   pool_floor, held_reserve, recovery,     reporter, contexts};
   OverheadCalls overhead_calls{

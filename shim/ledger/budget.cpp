@@ -4,18 +4,53 @@ namespace gpucap {
 
 void Budget::set_limits(const DeviceLimits& limits) {
   limits_ = limits;
-  follow_link();
+  follow_links();
 }
 
-void Budget::connect(std::unique_ptr<GroupLink> link) {
-  link_ = std::move(link);
-  in_group_ = !link_->group().empty();
-  follow_link();
+void Budget::add_limit(const Cap& cap, std::unique_ptr<GroupLink> link) {
+  GroupLink* added = bounds_.emplace_back(Bound{cap, std::move(link)}).link.get();
+  if (bounds_.size() == 1) own_link_ = added;
+  is_shared_ |= added && !added->group().empty();
+  follow_links();
 }
 
-void Budget::follow_link() {
+void Budget::follow_links() {
   fast_path_limit_ = 0;
-  if (link_) limits_.cap = link_->cap();
+  for (Bound& bound : bounds_) {
+    if (bound.link) bound.cap = bound.link->cap();
+    if (&bound == bounds_.data() || is_lower(bound.cap, limits_.cap)) limits_.cap = bound.cap;
+  }
+}
+
+GroupLink* Budget::outdated_link() const {
+  for (const Bound& bound : bounds_) {
+    if (bound.link && bound.link->is_outdated()) return bound.link.get();
+  }
+  return nullptr;
+}
+
+Bytes Budget::others() const {
+  Bytes most = 0;
+  for (const Bound& bound : bounds_) {
+    if (bound.link)
+      most =
+          std::max(most, saturating_sub(bound.link->others() + limits_.cap.bytes, bound.cap.bytes));
+  }
+  return most;
+}
+
+std::vector<LimitUse> Budget::limit_uses() const {
+  std::vector<LimitUse> uses;
+  uses.reserve(bounds_.size());
+  for (const Bound& bound : bounds_)
+    uses.push_back({bound.cap, bound.link ? bound.link->others() : 0});
+  return uses;
+}
+
+void Budget::raise(Bytes claim) const {
+  for (const Bound& bound : bounds_) {
+    if (bound.link) bound.link->raise(claim);
+  }
 }
 
 Bytes Budget::limit(Bytes from_reserve, bool may_use_reserve) const {
@@ -38,10 +73,10 @@ Budget::Offer Budget::offer(Charge charge, Growth growth, bool may_use_reserve) 
 }
 
 bool Budget::reserve(const Offer& offer, Charge charge, Bytes checked_up_to) {
-  if (in_group_) {
+  if (is_shared_) {
     const Bytes claim = charge.used + set_aside_ + offer.grant.set_aside;
-    link_->raise(claim);
-    if (link_->is_outdated() || claim + others() > offer.limit) return false;
+    raise(claim);
+    if (outdated_link() || claim + others() > offer.limit) return false;
   } else {
     // The whole reserve is left out, since a handle that is destroyed gives its part back.
     fast_path_limit_ = std::min(checked_up_to, limit(0, false));
@@ -52,8 +87,8 @@ bool Budget::reserve(const Offer& offer, Charge charge, Bytes checked_up_to) {
 
 std::optional<bool> Budget::still_fits(Grant grant, Charge charge, Bytes growth) const {
   const Bytes for_other_threads = set_aside_ - grant.set_aside;
-  if (in_group_) link_->raise(charge.used + for_other_threads);
-  if (link_ && link_->is_outdated()) return std::nullopt;
+  if (is_shared_) raise(charge.used + for_other_threads);
+  if (outdated_link()) return std::nullopt;
   // Growth that was not set aside may have taken what other threads have been granted.
   const bool took_more = grant.verify_after_call && growth > grant.set_aside;
   return charge.used + others() + (took_more ? for_other_threads : 0) <=

@@ -1,10 +1,10 @@
-// One device's limits (the process's cap, or its group's) and its reserve. The ledger's lock covers
-// it.
+// One device's limits (the process's cap, its groups' and its quotas) and its reserve. The ledger's
+// lock covers it.
 //
 // Invariant of admission: what is in use, plus what is set aside for requests under way, plus what
-// the rest of the group claims, never exceeds the limit through a grant. Bytes are set aside before
-// the driver is called, so threads and members that race cannot overshoot together. A request that
-// does not fit sets nothing aside, so it cannot make another fail.
+// the others who share a limit claim, never exceeds that limit through a grant. Bytes are set aside
+// before the driver is called, so threads and members that race cannot overshoot together. A
+// request that does not fit sets nothing aside, so it cannot make another fail.
 #pragma once
 
 #include <memory>
@@ -55,16 +55,28 @@ class Budget {
   [[nodiscard]] const DeviceLimits& limits() const { return limits_; }
   void set_limits(const DeviceLimits& limits);
 
-  // From then on the cap comes from the link, which knows of the group and of `gpucap set`.
-  void connect(std::unique_ptr<GroupLink> link);
-  void follow_link();
-  [[nodiscard]] GroupLink* link() const { return link_.get(); }
-  [[nodiscard]] bool in_group() const { return in_group_; }
-  [[nodiscard]] Bytes others() const { return in_group_ ? link_->others() : 0; }
+  // Adds one of the process's limits, its own first. From then on the cap is the lowest of those
+  // added. A link knows of `gpucap set` and of who shares the limit; without one, nobody does.
+  void add_limit(const Cap& cap, std::unique_ptr<GroupLink> link);
+  void follow_links();
+  [[nodiscard]] GroupLink* own_link() const { return own_link_; }
+  // A link that must scan its file again, or null.
+  [[nodiscard]] GroupLink* outdated_link() const;
+  void publish(GroupLink::Figures figures) const {
+    for (const Bound& bound : bounds_) {
+      if (bound.link) bound.link->publish(figures);
+    }
+  }
+
+  [[nodiscard]] bool is_shared() const { return is_shared_; }
+  // How much of the lowest cap is lost to others, through whichever limit leaves the least room.
+  [[nodiscard]] Bytes others() const;
+  [[nodiscard]] std::vector<LimitUse> limit_uses() const;
 
   // For a request that stays below a level at which an earlier one was granted.
   bool reserve_on_fast_path(Bytes used, Bytes bytes) {
-    if (used + set_aside_ + bytes > fast_path_limit_ || (link_ && link_->epoch_has_changed()))
+    if (used + set_aside_ + bytes > fast_path_limit_ ||
+        (own_link_ && own_link_->epoch_has_changed()))
       return false;
     set_aside_ += bytes;
     return true;
@@ -81,13 +93,20 @@ class Budget {
   [[nodiscard]] Bytes set_aside() const { return set_aside_; }
 
  private:
+  struct Bound {
+    Cap cap;
+    std::unique_ptr<GroupLink> link;
+  };
+
+  void raise(Bytes claim) const;
   // What this process and the rest of its group may hold together.
   [[nodiscard]] Bytes limit(Bytes from_reserve, bool may_use_reserve) const;
 
   Bytes set_aside_ = 0;
   Bytes fast_path_limit_ = 0;  // below this, skip the cap and measurement checks
-  std::unique_ptr<GroupLink> link_;
-  bool in_group_ = false;
+  GroupLink* own_link_ = nullptr;
+  bool is_shared_ = false;
+  std::vector<Bound> bounds_;
   DeviceLimits limits_;
 };
 

@@ -11,15 +11,21 @@ void Ledger::set_limits(int device, const DeviceLimits& limits) {
   account_of(device).budget.set_limits(limits);
 }
 
-void Ledger::connect(int device, std::unique_ptr<GroupLink> link) {
+void Ledger::add_limit(int device, const Cap& cap, std::unique_ptr<GroupLink> link) {
   const Locked locked(lock_);
-  account_of(device).budget.connect(std::move(link));
+  account_of(device).budget.add_limit(cap, std::move(link));
   record_and_publish(account_of(device));
+}
+
+std::vector<LimitUse> Ledger::limits(int device) {
+  const Locked locked(lock_);
+  return account_of(device).budget.limit_uses();
 }
 
 void Ledger::count_refusal(int device) {
   const Locked locked(lock_);
-  if (const GroupLink* link = account_of(device).budget.link()) link->count_refusal();
+  ++account_of(device).refusals;
+  if (const GroupLink* link = account_of(device).budget.own_link()) link->count_refusal();
 }
 
 Usage Ledger::usage(int device) {
@@ -38,8 +44,10 @@ Usage Ledger::usage(int device) {
   usage.blocks = account.holdings.blocks();
   usage.granted = account.overhead.granted();
   usage.overhead_is_estimate = account.overhead.is_estimate();
-  if (const GroupLink* link = account.budget.link()) usage.group = link->group();
+  if (const GroupLink* link = account.budget.own_link()) usage.group = link->group();
   usage.others = account.budget.others();
+  usage.refusals = account.refusals;
+  if (usage.others) usage.tightest = tightest_of(account.budget.limit_uses());
   return usage;
 }
 
@@ -49,12 +57,10 @@ std::vector<UsagePoint> Ledger::history(int device) {
 }
 
 void Ledger::Account::publish() const {
-  if (const GroupLink* link = budget.link()) {
-    link->publish({.claim = used() + budget.set_aside(),
-                   .used = used(),
-                   .peak = peak,
-                   .overhead = overhead.bytes()});
-  }
+  budget.publish({.claim = used() + budget.set_aside(),
+                  .used = used(),
+                  .peak = peak,
+                  .overhead = overhead.bytes()});
 }
 
 void Ledger::record_and_publish(Account& account) {
@@ -74,11 +80,10 @@ void Ledger::record_outside_call(Account& account) {
 }
 
 void Ledger::rescan_group_if_outdated(Account& account) {
-  GroupLink* link = account.budget.link();
-  while (link && link->is_outdated()) {
+  while (GroupLink* link = account.budget.outdated_link()) {
     const Unlocked unlocked(lock_);
     link->rescan(lock_, [&account] {
-      account.budget.follow_link();
+      account.budget.follow_links();
       account.publish();
     });
   }

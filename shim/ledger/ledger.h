@@ -17,7 +17,9 @@ class Ledger {
   explicit Ledger(Millis (*clock)()) : clock_(clock) {}
 
   void set_limits(int device, const DeviceLimits& limits);
-  void connect(int device, std::unique_ptr<GroupLink> link);
+  // As in Budget.
+  void add_limit(int device, const Cap& cap, std::unique_ptr<GroupLink> link);
+  std::vector<LimitUse> limits(int device);
   void count_refusal(int device);
   Usage usage(int device);
   std::vector<UsagePoint> history(int device);
@@ -100,6 +102,7 @@ class Ledger {
     Budget budget;
     Bytes recorded = 0;  // the usage as of the last record()
     Bytes peak = 0;
+    uint64_t refusals = 0;
     Peak recent_peak, likely_peak;  // the first is since the last measurement
     History history;
 
@@ -131,7 +134,7 @@ class Ledger {
   void put_back(uint64_t key, Block block);
   // Makes a change in usage known to the peak, the history and the group.
   void record(Account& account) {
-    if (account.used() != account.recorded || account.budget.in_group())
+    if (account.used() != account.recorded || account.budget.is_shared())
       record_and_publish(account);
   }
   void record_and_publish(Account& account);

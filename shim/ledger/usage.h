@@ -10,7 +10,7 @@ namespace gpucap {
 
 struct DeviceLimits {
   Bytes total = 0;
-  Cap cap;
+  Cap cap;                          // the lowest of the process's limits
   std::optional<Bytes> reserve;     // as set by the user
   bool has_default_reserve = true;  // false where caches can be released instead
 
@@ -41,7 +41,12 @@ struct Usage : DeviceLimits {
   Bytes granted = 0;  // to all requests ever, which measures the program's progress
   bool overhead_is_estimate = false;
   std::string_view group = {};
-  Bytes others = 0;  // the rest of the group
+  Bytes others = 0;                       // how much of the cap is lost to those who share a limit
+  std::optional<LimitUse> tightest = {};  // the limit through which they take it
+  uint64_t refusals = 0;
+
+  // The limit that would refuse a request first.
+  [[nodiscard]] LimitUse binding() const { return tightest.value_or(LimitUse{cap, others}); }
 
   [[nodiscard]] Bytes unused_reserve() const { return saturating_sub(reserve_in_force(), handles); }
   // The part of that which is still on the device, and which other requests must leave there.

@@ -22,11 +22,16 @@ bool Accounts::do_once(Once& once, const std::function<void()>& work) const {
 bool Accounts::open(const Device& device) {
   apply_limits(device);
   return do_once(opened_[device.ordinal], [&] {
-    do_once(joined_, [&] { parts_.membership.join(parts_.configuration.settings()); });
-    refresh_membership();
-    const Cap own_cap = limits_for(device.ordinal, device.total).cap;
-    if (auto link = parts_.membership.link(device.ordinal, device.uuid, device.total, own_cap))
-      parts_.ledger.connect(device.ordinal, std::move(link));
+    do_once(joined_, [&] { parts_.memberships.join(parts_.configuration.settings()); });
+    refresh_memberships();
+    const auto caps = parts_.configuration.settings().caps_for(device.ordinal, device.total);
+    for (size_t i = 0; i < caps.size(); ++i) {
+      Membership* membership = parts_.memberships.for_limit(i);
+      parts_.ledger.add_limit(
+          device.ordinal, caps[i],
+          membership ? membership->link(device.ordinal, device.uuid, device.total, caps[i])
+                     : nullptr);
+    }
   });
 }
 
@@ -47,8 +52,8 @@ void Accounts::drop_default_reserve() {
   for (const Device* device : parts_.registry.devices()) apply_limits(*device);
 }
 
-void Accounts::refresh_membership() {
-  parts_.membership.refresh([this] {
+void Accounts::refresh_memberships() {
+  parts_.memberships.refresh([this] {
     // Asking for the usage makes an outdated link scan again.
     for (const Device* device : parts_.registry.devices()) parts_.ledger.usage(device->ordinal);
   });
@@ -59,17 +64,34 @@ Usage Accounts::usage(const Device& device) {
   return parts_.ledger.usage(device.ordinal);
 }
 
+Usage Accounts::usage_as_outsider(int ordinal, const Uuid& uuid, Bytes total) const {
+  const Settings& settings = parts_.configuration.settings();
+  Usage usage{limits_for(ordinal, total)};
+  const NoFork no_fork;
+  const NoCancel no_cancel;
+  std::vector<LimitUse> uses;
+  for (const Cap& cap : settings.caps_for(ordinal, total)) {
+    const std::string directory = state_directory_for(settings.limits[uses.size()], settings);
+    const auto file = cap.kind == LimitKind::process ? nullptr : StateFile::open(directory).file;
+    if (file) file->reap();
+    uses.push_back(file ? look_at_limit(file->layout(), cap, uuid, total) : LimitUse{cap});
+  }
+  usage.cap = std::ranges::min(uses, is_lower, &LimitUse::cap).cap;
+  usage.others = usage.cap.bytes - tightest_of(uses).room();
+  return usage;
+}
+
 Usage Accounts::fresh_usage(const Device& device) {
   const NoCancel no_cancel;
   if (is_open(device.ordinal)) {
-    refresh_membership();
+    refresh_memberships();
     parts_.meter.measure_sparingly(device);
   }
   return usage(device);
 }
 
 void Accounts::refresh_quietly(const Device& device) {
-  refresh_membership();
+  refresh_memberships();
   parts_.meter.measure_if_changed(device, OverheadMeter::Pace::at_once);
 }
 

@@ -1,6 +1,7 @@
 // Opens each device's account in the ledger, and keeps its limits and figures up to date.
 #pragma once
 
+#include "measure/memberships.h"
 #include "measure/overhead_meter.h"
 
 namespace gpucap {
@@ -10,7 +11,7 @@ class Accounts {
   struct Parts {
     Configuration& configuration;
     Log& log;
-    Membership& membership;
+    Memberships& memberships;
     Ledger& ledger;
     DeviceRegistry& registry;
     OverheadMeter& meter;
@@ -33,6 +34,11 @@ class Accounts {
   Usage fresh_usage(const Device& device);
   // The same for a caller who may yet get back under the cap, and so says nothing of being over it.
   void refresh_quietly(const Device& device);
+  // Lets dead sharers go, and replaces a state file that has been deleted.
+  void refresh_memberships();
+  // For a device that the process does not use. It joins nothing, and counts those who have.
+  [[nodiscard]] Usage usage_as_outsider(int ordinal, const Uuid& uuid, Bytes total) const;
+
   // The total that the process is told of; kHuge for an unknown device.
   Bytes visible_total(int ordinal);
 
@@ -43,7 +49,6 @@ class Accounts {
 
   bool do_once(Once& once, const std::function<void()>& work) const;
   void apply_limits(const Device& device);
-  void refresh_membership();
 
   const Parts parts_;
   Once joined_;

@@ -24,9 +24,13 @@ inline Event device_event(Ledger& ledger, const Device& device, const char* kind
   event.overhead = usage.overhead;
   event.overhead_estimated = usage.overhead_is_estimate;
   event.reserve = usage.unused_reserve();
-  if (usage.cap.is_set()) event.cap = usage.cap.bytes;
-  event.setting = usage.cap.source;
-  event.group = usage.group;
+  const Cap cap = usage.binding().cap;
+  if (cap.is_set()) {
+    event.cap = cap.bytes;
+    event.limit = name_of(cap.kind);
+  }
+  event.setting = cap.source;
+  event.group = cap.kind == LimitKind::group ? cap.name : std::string(usage.group);
   return event;
 }
 

@@ -181,15 +181,16 @@ void OverheadMeter::explain_if_over_cap(const Device& device, const char* api) {
   const Usage usage = parts_.ledger.usage(device.ordinal);
   if (!usage.excess() || !usage.cap.bytes || states_[device.ordinal].said_over_cap.exchange(true))
     return;
+  const std::string whose = usage.binding().cap.describe();
   Event event = device_event(parts_.ledger, device, "notice");
   if (api) event.api = api;
   event.message =
       (api ? strf("after %s, ", api) : "") +
       strf(
-          "GPU %d is over its cap of %s (%s): %s is in use, %s of it for this process's context "
+          "GPU %d is over %s: %s is in use, %s of it for this process's context "
           "and code. No allocation is granted until there is room",
-          device.ordinal, format_size(usage.cap.bytes).c_str(), usage.cap.source.c_str(),
-          format_size(usage.used + usage.others).c_str(), format_size(usage.overhead).c_str());
+          device.ordinal, whose.c_str(), format_size(usage.used + usage.binding().others).c_str(),
+          format_size(usage.overhead).c_str());
   parts_.log.write(LogLevel::error, std::move(event));
 }
 

@@ -4,9 +4,11 @@
 #include <sys/mman.h>
 
 #include "base/text.h"
-#include "os/host_memory.h"
+#include "os/guards.h"
 #include "os/process_info.h"
 #include "os/setting_sources.h"
+#include "os/settings_files.h"
+#include "os/users.h"
 
 namespace gpucap {
 namespace {
@@ -19,15 +21,16 @@ std::atomic<bool>& new_flag_wiped_on_fork() {
   return *new (page) std::atomic<bool>(false);
 }
 
-// `pattern` with %p and %h filled in, and made absolute.
+// `pattern` with %p, %h and %u filled in, and made absolute.
 std::string expand_log_path(const std::string& pattern) {
   if (pattern.empty() || pattern == "/dev/fd/2") return {};
   std::string path;
   for (size_t i = 0; i < pattern.size(); ++i) {
     const char code = pattern[i] == '%' ? pattern[i + 1] : '\0';
-    if (code == 'p' || code == 'h' || code == '%') ++i;
+    if (code == 'p' || code == 'h' || code == 'u' || code == '%') ++i;
     path += code == 'p'   ? std::to_string(getpid())
             : code == 'h' ? host_name()
+            : code == 'u' ? user_name(geteuid())
                           : std::string(1, pattern[i]);
   }
   const std::string directory = take_string(getcwd(nullptr, 0));
@@ -47,10 +50,17 @@ bool Configuration::refresh() {
   fresh.visible_devices = value_in(environment, "CUDA_VISIBLE_DEVICES");
   if (known && known->entries == fresh.entries && known->visible_devices == fresh.visible_devices)
     return false;
-  fresh.settings = parse_settings(fresh.entries);
+  const NoCancel no_cancel;
+  fresh.settings = load_settings(fresh.entries);
+  // A program that chooses its own cap, as a notebook may, is not held to the one it started with.
+  Limit& own = fresh.settings.limits.front();
+  if (own.caps.size() > 1 &&
+      static_cast<Caps>(parse_settings(fresh.entries)) != parse_settings(settings_at_load()))
+    own.caps.resize(1);
   // Through /etc/ld.so.preload, a setuid program must not write where its caller says.
   if (getauxval(AT_SECURE))
-    fresh.settings.log = fresh.settings.state_dir = fresh.settings.profile_dir = {};
+    fresh.settings.log = fresh.settings.state_dir = fresh.settings.shared_dir =
+        fresh.settings.profile_dir = {};
   fresh.log_path = expand_log_path(fresh.settings.log);
   const Locked locked(lock_);
   latest_ = &versions_.emplace_back(std::move(fresh));

@@ -13,6 +13,11 @@ using Environment = std::vector<std::string>;  // NAME=value
 
 Environment read_environment();
 
-std::optional<std::string> value_in(const Environment& environment, std::string_view name);
+inline std::optional<std::string> value_in(const Environment& environment, std::string_view name) {
+  for (const std::string& entry : environment) {
+    if (entry.starts_with(name) && entry[name.size()] == '=') return entry.substr(name.size() + 1);
+  }
+  return std::nullopt;
+}
 
 }  // namespace gpucap

@@ -24,6 +24,15 @@ void* run_task(void* argument) {
 
 }  // namespace
 
+int start_thread(pthread_t& thread, void* (*run)(void*), void* argument) {
+  sigset_t all, saved;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &saved);
+  const int error = pthread_create(&thread, nullptr, run, argument);
+  pthread_sigmask(SIG_SETMASK, &saved, nullptr);
+  return error;
+}
+
 bool HelperThread::is_helper() { return on_helper; }
 
 HelperThread::Outcome HelperThread::run(std::function<void(Job&)> work, Millis patience) {
@@ -41,13 +50,8 @@ HelperThread::Outcome HelperThread::run(std::function<void(Job&)> work, Millis p
     return Outcome::not_started;
   }
 
-  // The host's signals are for the host's threads.
-  sigset_t all, saved;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &saved);
   pthread_t thread;
-  const int error = pthread_create(&thread, nullptr, run_task, task.get());
-  pthread_sigmask(SIG_SETMASK, &saved, nullptr);
+  const int error = start_thread(thread, run_task, task.get());
   if (error) {
     *busy_ = false;
     return Outcome::not_started;

@@ -2,6 +2,8 @@
 // lock that this code needs, and then waits for a bounded time instead of forever.
 #pragma once
 
+#include <pthread.h>
+
 #include <atomic>
 #include <functional>
 #include <memory>
@@ -9,6 +11,9 @@
 #include "base/quantity.h"
 
 namespace gpucap {
+
+// pthread_create, for a thread that gets none of the host's signals.
+int start_thread(pthread_t& thread, void* (*run)(void*), void* argument);
 
 class HelperThread {
  public:

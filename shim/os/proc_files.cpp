@@ -9,18 +9,22 @@
 
 namespace gpucap {
 
-std::string read_all(const std::string& path) {
+int read_into(std::string& text, int fd, size_t most) {
   constexpr size_t kStep = 16 * kKiB;
-  const Descriptor fd(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  std::string text;
-  for (ssize_t count = 1; fd && count != 0;) {
+  for (ssize_t count = 1; count != 0 && text.size() <= most;) {
     const size_t size = text.size();
     text.resize(size + kStep);
-    count = read(fd.get(), text.data() + size, kStep);
-    if (count < 0 && errno != EINTR) return {};
+    count = read(fd, text.data() + size, kStep);
+    if (count < 0 && errno != EINTR) return errno;
     text.resize(size + std::max<ssize_t>(count, 0));
   }
-  return text;
+  return 0;
+}
+
+std::string read_all(const std::string& path) {
+  const Descriptor fd(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string text;
+  return fd && read_into(text, fd.get()) == 0 ? text : "";
 }
 
 // The name, in parentheses, may itself hold spaces and parentheses.
@@ -30,6 +34,11 @@ std::vector<std::string> read_process_status(const std::string& pid) {
   std::vector<std::string> fields = split(text.substr(after_name), " ");
   if (!fields.empty()) fields.insert(fields.begin(), {"", pid, text.substr(0, after_name)});
   return fields;
+}
+
+uint64_t own_start_ticks() {
+  const std::vector<std::string> fields = read_process_status("self");
+  return fields.size() > kStartTimeField ? number_in(fields[kStartTimeField]) : 0;
 }
 
 uint64_t number_in(std::string_view text) {

@@ -1,7 +1,6 @@
 #include "os/process_info.h"
 
 #include <fcntl.h>
-#include <pwd.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -13,6 +12,7 @@
 #include "os/descriptor.h"
 #include "os/environment.h"
 #include "os/proc_files.h"
+#include "os/users.h"
 
 namespace gpucap {
 namespace {
@@ -31,9 +31,7 @@ std::string read_command(const Descriptor& fd, size_t longest) {
 
 // Where /proc does not say, the present time tells two processes apart just as well.
 Millis read_start_time() {
-  constexpr size_t kStartTimeField = 22;
-  const std::vector<std::string> fields = read_process_status("self");
-  const uint64_t ticks = fields.size() > kStartTimeField ? number_in(fields[kStartTimeField]) : 0;
+  const uint64_t ticks = own_start_ticks();
   if (ticks == 0) return wall_now();
   const auto since_boot = static_cast<Millis>(ticks * 1000 / sysconf(_SC_CLK_TCK));
   return wall_now() - (read_clock(CLOCK_BOOTTIME) - since_boot);
@@ -87,11 +85,7 @@ void identify_process(Neighbour& other) {
   struct stat info = {};
   if (!fd || fstat(fd.get(), &info) != 0) return;
 
-  std::string buffer(4096, '\0');
-  passwd entry = {};
-  passwd* found = nullptr;
-  getpwuid_r(info.st_uid, &entry, buffer.data(), buffer.size(), &found);
-  other.user = found ? found->pw_name : std::to_string(info.st_uid);
+  other.user = user_name(info.st_uid);
   other.command = read_command(fd, kLongestOtherCommand);
 }
 

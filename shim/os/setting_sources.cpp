@@ -27,7 +27,8 @@ Environment lost_by_clearing(const Environment& environment, const Environment& 
 Environment variables(const Environment& environment, const Environment& /*earlier*/) {
   Environment relevant = environment;
   std::erase_if(relevant, [](const std::string& entry) {
-    return !may_be_setting(entry.c_str()) && !entry.starts_with("HOME=");
+    return !may_be_setting(entry.c_str()) && !entry.starts_with("HOME=") &&
+           !entry.starts_with("XDG_CONFIG_HOME=");
   });
   return relevant;
 }

@@ -19,6 +19,7 @@ enum class Operation : uint8_t {
   host_allocation,  // of memory that is no device's
   address_range,
   unseen,  // a call that has no hook
+  trim,    // no call at all: caches are to be given back
 };
 
 inline bool is_about_host(Operation operation) {
@@ -101,6 +102,7 @@ struct Failure {
   // What recovery has done:
   bool tried_to_release = false;
   bool host_released = false;  // the host's own code gave memory back, and not only the driver
+  bool gave_way = false;       // it has stopped waiting, so that others who wait can go on
   std::vector<Release> releases = {};
   std::vector<std::string> notes = {};  // on steps that could not be taken
   std::optional<CacheFacts> cache = {};
@@ -112,6 +114,11 @@ struct Failure {
     shortage = is_full ? std::optional(Shortage{.device_free = device_free()}) : std::nullopt;
   }
   [[nodiscard]] bool lacks_memory() const { return status != 0 && device && is_memory(cause); }
+  [[nodiscard]] Bytes released() const {
+    Bytes total = 0;
+    for (const Release& release : releases) total += release.bytes;
+    return total;
+  }
   // How much more it needs; 0 if that is unknown.
   [[nodiscard]] Bytes wanted() const { return shortage ? shortage->size : requested; }
 };

@@ -59,6 +59,10 @@ Outcome release_cache(const Turn& turn, const PythonCache& cache) {
   if (!python) return {};
   if (turn.parts.registry.captures.any()) return {"a stream is being captured"};
   if (!python->holds_gil()) {
+    // A sleeping program may keep the GIL for as long as it likes, and no report needs figures.
+    if (turn.failure.operation == Operation::trim) {
+      if (const auto outcome = release_without_gil(turn, cache)) return *outcome;
+    }
     const Outcome outcome = release_through_python(turn, *python, cache);
     return outcome.skipped == kNoGil ? release_without_gil(turn, cache).value_or(outcome) : outcome;
   }

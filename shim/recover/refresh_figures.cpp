@@ -10,7 +10,8 @@ extern constexpr Remedy kRefreshFigures{
         },
     .apply =
         [](const Turn& turn) {
-          if (turn.failure.operation == Operation::overhead) {
+          if (turn.failure.operation == Operation::overhead ||
+              turn.failure.operation == Operation::trim) {
             turn.parts.accounts.refresh_quietly(turn.device);
           } else {
             turn.parts.accounts.fresh_usage(turn.device);

@@ -5,7 +5,7 @@ namespace gpucap {
 namespace {
 
 bool applies(const Failure& failure) {
-  return release_may_help(failure) &&
+  return release_may_help(failure) && failure.operation != Operation::trim &&
          (failure.operation != Operation::allocation || failure.by_nvidia_library);
 }
 

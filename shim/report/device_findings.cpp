@@ -90,29 +90,36 @@ Finding explain_cap(const Failure& failure, const Facts& facts, Event& event) {
     event.shortfall = shortfall;
     event.evidence.push_back(
         (room ? format_size(room) + " would have fitted" : "there is no room left") +
-        (shortfall ? "; the cap is " + format_size(shortfall) + " short, and the job may need more"
+        (shortfall ? (is_quota(usage.binding().cap.kind) ? "; the quota is " : "; the cap is ") +
+                         format_size(shortfall) + " short, and the job may need more"
                    : "") +
         (kept ? "; " + format_size(kept) + " is reserved for handles" : ""));
   }
   if (!failure.wanted() && usage.excess())
     event.evidence.push_back("usage is " + format_size(usage.excess()) + " past the cap");
-  if (usage.others) {
-    event.evidence.push_back("the group's other members hold " + format_size(usage.others));
+  const auto [cap, others] = usage.binding();
+  if (others) {
+    event.evidence.push_back((!is_quota(cap.kind) ? "the group's other members hold "
+                              : cap.kind == LimitKind::quota
+                                  ? "other processes under that quota hold "
+                                  : "other processes and GPUs under that quota hold ") +
+                             format_size(others));
   }
   if (!usage.cap.is_set()) {
     return {"it would take the reserve for handles (GPUCAP_RESERVE)",
             "a smaller batch, or a smaller GPUCAP_RESERVE"};
   }
-  const std::string whose =
-      usage.group.empty() ? "this process's" : "group " + std::string(usage.group) + "'s";
-  const std::string reason =
-      "over " + whose + " cap of " + format_size(usage.cap.bytes) + " (" + usage.cap.source + ")";
-  const std::string setting = usage.cap.variable.empty() ? "cap (gpucap set)" : usage.cap.variable;
-  const std::string smaller = usage.cap.bytes + shortfall > usage.total
-                                  ? "a smaller batch: no cap on this device would be enough"
-                                  : "a smaller batch, or a higher " + setting;
+  const std::string reason = "over " + cap.describe();
+  const std::string setting = way_to_raise(cap);
+  const std::string smaller =
+      usage.used + shortfall > usage.total || (!others && cap.bytes + shortfall > usage.total)
+          ? "a smaller batch: no cap on this device would be enough"
+          : "a smaller batch, or a higher " + setting +
+                (is_quota(cap.kind) && others
+                     ? "; or gpucap trim --all, or end one of your other jobs (see gpucap ps)"
+                     : "");
   const bool asks_for_managed = failure.shortage && failure.shortage->is_managed;
-  if (asks_for_managed || (usage.managed && usage.managed >= shortfall)) {
+  if (!is_quota(cap.kind) && (asks_for_managed || (usage.managed && usage.managed >= shortfall))) {
     event.evidence.push_back(
         strf("%s is managed memory, which counts against the cap although it can spill to the host",
              asks_for_managed ? "the request" : format_size(usage.managed).c_str()));
@@ -146,6 +153,8 @@ Finding explain_device_full(const Failure& failure, const Facts& facts, Event& e
   const std::string about_unlisted = blame_unlisted(around, theirs - around.listed, event);
   const std::string another_gpu = advise_another_gpu(facts, own + failure.wanted());
   const std::string or_another = another_gpu.empty() ? "" : "; or " + another_gpu;
+  if (failure.gave_way)
+    return {reason, "gpucap run --queue --limit SIZE, which starts a job only when all of it fits"};
   // What this process could do without comes first, if it holds more than the others.
   const std::string about_own =
       theirs < missing || own > theirs ? blame_own_memory(failure, facts, event) : "";

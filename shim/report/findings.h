@@ -23,6 +23,8 @@ std::string blame_keeper(const Failure& failure, const Facts& facts, Event& even
 std::string blame_model_state(const Failure& failure, const Facts& facts, Event& event);
 // For a program that has no tensors to look at.
 void note_growing_site(const Failure& failure, const Facts& facts, Event& event);
+// Completes "a higher ...".
+std::string way_to_raise(const Cap& cap);
 // "; or a higher GPUCAP_LIMIT", where that could help.
 std::string or_higher_cap(const Facts& facts);
 

@@ -44,9 +44,7 @@ const Framework* framework_to_ask(const Failure& failure) {
 
 void add_releases(const Failure& failure, Event& event) {
   event.releases = failure.releases;
-  Bytes total = 0;
-  for (const Release& release : failure.releases) total += release.bytes;
-  if (failure.tried_to_release) event.released = total;
+  if (failure.tried_to_release) event.released = failure.released();
 }
 
 }  // namespace

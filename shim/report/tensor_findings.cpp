@@ -61,10 +61,15 @@ bool fails_in_optimizer(const Event& event) {
 
 }  // namespace
 
+std::string way_to_raise(const Cap& cap) {
+  if (is_quota(cap.kind)) return "quota, from whoever set it";
+  return cap.variable.empty() ? "cap (gpucap set)" : cap.variable;
+}
+
 std::string or_higher_cap(const Facts& facts) {
   const Usage usage = facts.usage.value_or(Usage{});
   if (!usage.cap.is_set() || usage.cap.bytes >= usage.total) return {};
-  return "; or a higher " + (usage.cap.variable.empty() ? "cap (gpucap set)" : usage.cap.variable);
+  return "; or a higher " + way_to_raise(usage.binding().cap);
 }
 
 std::string blame_leak(const Failure& failure, const Facts& facts, Event& event) {

@@ -1,5 +1,6 @@
-// Connects one device's budget to the process's slot in the state file. Through it the budget
-// publishes its figures, and learns of the other members of its group and of `gpucap set`.
+// Connects one limit of one device's budget to a slot in a state file. Through it the budget
+// publishes its figures, and learns of `gpucap set` and of the others who share the limit. They are
+// called its group here, though they may be a quota's.
 //
 // The caller's lock covers every call but rescan(). Those calls make no system call and never wait.
 #pragma once
@@ -30,7 +31,7 @@ class GroupLink {
   [[nodiscard]] const std::string& group() const { return view_.file->group(); }
 
   // What the group's other members claim now.
-  [[nodiscard]] Bytes others() const;
+  [[nodiscard]] Bytes others() const { return view_.members.others(); }
   // Announces a higher claim, after which the caller must look at others() again. Of two members
   // that both raise and then look, at least one sees the other.
   void raise(Bytes claim) const;
@@ -66,6 +67,7 @@ class GroupLink {
   const Uuid uuid_;
   const Bytes total_;
   const Cap own_cap_;
+  const bool is_extra_;
   View view_;
   std::mutex scanning_;  // only its holder changes view_
 };

@@ -16,6 +16,17 @@ constexpr Millis kLockListInterval = 2000;
 
 constexpr const char* kAdvice = "To avoid this, set GPUCAP_STATE_DIR to a folder that is kept";
 
+std::string sharers_of(const std::string& group) {
+  return is_quota_group(group) ? "its quota" : "group " + group;
+}
+
+// Lets go of the dead among those whom the file's slot counts.
+void reap_members(const StateFile& file) {
+  if (file.group().empty()) return;
+  file.reap(is_whole_user(file.group()) ? std::nullopt
+                                        : std::optional<std::string_view>(file.group()));
+}
+
 std::vector<state::Slot*> other_members(const StateFile& file) {
   std::vector<state::Slot*> members;
   for (size_t index = 0; index < file.layout().slots_in_use(); ++index) {
@@ -73,16 +84,16 @@ std::string replace_deleted(StateFile& deleted) {
   if (group.empty()) return {};
   if (!problem.empty()) {
     if (std::exchange(deleted.upkeep.warned, true)) return {};
-    return "the state file was deleted and cannot be made again: " + problem +
-           ". Members of group " + group +
-           " that start from now on will not share this process's cap. " + kAdvice;
+    return "the state file was deleted and cannot be made again: " + problem + ". Members of " +
+           sharers_of(group) + " that start from now on will not share this process's cap. " +
+           kAdvice;
   }
-  deleted.newest().reap(group);
+  reap_members(deleted.newest());
   const std::vector<state::Slot*> known = other_members(deleted);
   for (const state::Slot* member : other_members(deleted.newest())) {
     const auto is_member = [&](const state::Slot* slot) { return slot->has_owner_of(*member); };
     if (std::ranges::any_of(known, is_member)) continue;
-    return deleted.path() + " was deleted, so members of group " + group +
+    return deleted.path() + " was deleted, so members of " + sharers_of(group) +
            " that started since then have not shared this process's cap. They do from now on. " +
            kAdvice;
   }
@@ -97,7 +108,7 @@ std::string follow_deletion(StateFile& file, const std::function<void()>& republ
   republish();
 
   StateFile& newest = file.newest();
-  if (!newest.group().empty()) newest.reap(newest.group());
+  reap_members(newest);
   std::vector<state::Slot*> present = other_members(newest);
   if (newest.is_deleted()) reap_deleted(newest, present);
   for (StateFile* old = &file; old != &newest; old = old->successor()) {
@@ -114,7 +125,8 @@ std::string follow_deletion(StateFile& file, const std::function<void()>& republ
 // file, where it cannot count them, or an empty string.
 std::string unseen_members_warning(const StateFile& file) {
   state::Word& searched = file.layout().searched_namespace;
-  if (file.group().empty() || searched == file.slot().pid_namespace) return {};
+  if (file.group().empty() || is_quota_group(file.group()) || searched == file.slot().pid_namespace)
+    return {};
   const std::vector<Straggler> stragglers = find_stragglers(file.path());
   if (stragglers.empty()) searched = file.slot().pid_namespace.load();
   std::string pids;
@@ -126,19 +138,22 @@ std::string unseen_members_warning(const StateFile& file) {
   return file.path() +
          " was deleted, so this process does not share a cap with earlier members of group " +
          file.group() + " (pid " + pids +
-         ") until they next ask for the free memory or are refused. " + kAdvice;
+         ") until they notice, which running ones do within a second. " + kAdvice;
 }
 
 }  // namespace
 
-void Membership::join(const Settings& settings) {
+void Membership::join(const std::string& directory, const Limit& limit, StateFile::Role role) {
   const NoFork no_fork;
-  auto [file, problem] = StateFile::join(state_directory(settings), settings.group);
+  const std::string group = slot_group_for(limit.kind, limit.name);
+  auto [file, problem] = StateFile::join(directory, group, role);
   if ((file_ = file.release())) return log_.warn_once(unseen_members_warning(*file_));
-  log_.warn_once(
-      "cannot use the state directory: " + problem + ". This process keeps its own cap, but " +
-      (settings.group.empty() ? "" : "shares none with group " + settings.group + ", and ") +
-      "gpucap ps and gpucap set will not see it");
+  const std::string start = "cannot use the state directory: " + problem + ". This process ";
+  if (role == StateFile::Role::extra)
+    return log_.warn_once(start + "does not count the others in " + sharers_of(group));
+  log_.warn_once(start + "keeps its own cap, but " +
+                 (group.empty() ? "" : "shares none with group " + group + ", and ") +
+                 "gpucap ps and gpucap set will not see it");
 }
 
 void Membership::leave() const {
@@ -171,8 +186,8 @@ void Membership::refresh(const std::function<void()>& republish) {
   if (first->successor() || first->is_deleted()) {
     std::string warning = follow_deletion(*first, republish);
     if (!warning.empty()) log_.notice(LogLevel::warn, std::move(warning));
-  } else if (!first->group().empty()) {
-    first->reap(first->group());
+  } else {
+    reap_members(*first);
   }
 }
 

@@ -1,4 +1,4 @@
-// The process's place in its user's state file, from its first context on. Dead members are let
+// One place of the process's in a state file, from its first context on. Dead members are let
 // go, and a file that has been deleted, as systemd does at logout, is replaced. docs/sharing.md has
 // the protocol.
 #pragma once
@@ -12,8 +12,8 @@ class Membership {
  public:
   explicit Membership(Log& log) : log_(log) {}
 
-  // Takes a slot in the state file, or warns that it cannot. Call it once.
-  void join(const Settings& settings);
+  // Takes a slot among those who share `limit`, or warns that it cannot. Call it once.
+  void join(const std::string& directory, const Limit& limit, StateFile::Role role);
   // Gives the slot up. It stays mapped, for any thread that is still in a hook.
   void leave() const;
   // Null until join() has succeeded.

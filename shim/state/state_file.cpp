@@ -6,26 +6,15 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <charconv>
 #include <tuple>
 
 #include "base/text.h"
 #include "os/descriptor.h"
+#include "os/file_locks.h"
 
 namespace gpucap {
 namespace {
-
-// A slot's owner holds a lock on byte `index`. It is a lock of the open file, which the mapping
-// keeps alive, so the kernel drops it exactly when the process dies or execs.
-constexpr int kGetOpenFileLock = 36, kSetOpenFileLock = 37;  // F_OFD_*, absent from glibc 2.17
-
-struct flock slot_lock(size_t index) {
-  struct flock lock = {};
-  lock.l_type = F_WRLCK;
-  lock.l_whence = SEEK_SET;
-  lock.l_start = static_cast<off_t>(index);
-  lock.l_len = 1;
-  return lock;
-}
 
 std::string check_private(const struct stat& info) {
   if (info.st_uid != geteuid()) return "it belongs to another user";
@@ -56,6 +45,36 @@ std::string format_uuid(const Uuid& uuid) {
   return text;
 }
 
+Uuid parse_uuid(std::string_view text) {
+  std::string digits(text.substr(std::min<size_t>(4, text.size())));
+  std::erase(digits, '-');
+  Uuid uuid = {};
+  for (size_t i = 0; i < std::min(uuid.size(), digits.size() / 2); ++i)
+    std::from_chars(&digits[2 * i], &digits[2 * i] + 2, uuid[i], 16);
+  return uuid;
+}
+
+void state::Override::adopt(uint64_t other_serial, uint64_t other_value) {
+  if (other_serial <= serial) return;
+  value = other_value;
+  serial = other_serial;
+}
+
+// Spare entries are taken from the top, where a process's own devices seldom reach.
+void state::Slot::carry(const Uuid& uuid, uint64_t serial, uint64_t value) {
+  DeviceEntry* spare = nullptr;
+  for (DeviceEntry& entry : devices) {
+    if (!entry.total && !entry.override.serial) {
+      spare = &entry;
+    } else if (entry.uuid == uuid) {
+      return entry.override.adopt(serial, value);
+    }
+  }
+  if (!spare) return;
+  spare->uuid = uuid;
+  spare->override.adopt(serial, value);
+}
+
 Bytes state::Override::bytes(Bytes total) const {
   const uint64_t word = value.load();
   if (!(word & kIsFraction)) return std::min(word, total);
@@ -80,22 +99,19 @@ uint64_t own_pid_namespace() {
 }
 
 StateFile::Opened StateFile::open(const std::string& directory) {
-  return attach(directory, std::nullopt);
+  return attach(directory, std::nullopt, Role::own);
 }
 
-StateFile::Opened StateFile::join(const std::string& directory, std::string_view group) {
-  return attach(directory, group);
+StateFile::Opened StateFile::join(const std::string& directory, std::string_view group, Role role) {
+  return attach(directory, group, role);
 }
 
 StateFile::Opened StateFile::attach(const std::string& directory,
-                                    std::optional<std::string_view> join_group) {
-  // With a trailing slash, O_NOFOLLOW would follow a link.
-  std::string path = directory.substr(0, std::max<size_t>(directory.find_last_not_of('/') + 1, 1));
+                                    std::optional<std::string_view> join_group, Role role) {
+  std::string path = without_final_slash(directory);
   const auto refuse = [&](const std::string& why) { return Opened{nullptr, path + ": " + why}; };
   const auto fail = [&](int error) {
-    struct stat link = {};
-    if (lstat(path.c_str(), &link) == 0 && S_ISLNK(link.st_mode)) return refuse("it is a symlink");
-    return error == ENOENT && !join_group ? Opened{} : refuse(error_text(error));
+    return error == ENOENT && !join_group ? Opened{} : refuse(why_unopened(path, error));
   };
   if (join_group && mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) return fail(errno);
   const Descriptor folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
@@ -126,6 +142,7 @@ StateFile::Opened StateFile::attach(const std::string& directory,
   madvise(memory, sizeof(state::Layout), MADV_DONTFORK);
   file->layout_ = static_cast<state::Layout*>(memory);
   file->layout_->magic = state::kMagic;
+  file->role_ = role;
   file->device_ = info.st_dev;
   file->inode_ = info.st_ino;
   file->group_ = join_group.value_or("");
@@ -138,6 +155,8 @@ StateFile::Opened StateFile::attach(const std::string& directory,
   return {std::move(file), {}};
 }
 
+// A slot's owner holds a lock on byte `index`. It is a lock of the open file, which the mapping
+// keeps alive, so the kernel drops it exactly when the process dies or execs.
 std::string StateFile::take_slot(int fd, std::string_view group) {
   const uint64_t pid_namespace = own_pid_namespace();
   const pid_t pid = getpid();
@@ -149,15 +168,15 @@ std::string StateFile::take_slot(int fd, std::string_view group) {
     if (plenty && slot.token && slot.pid_namespace == pid_namespace && owner > 0 && owner != pid &&
         getpgid(owner) >= 0)
       continue;
-    struct flock lock = slot_lock(index);
-    if (fcntl(fd, kSetOpenFileLock, &lock) != 0) {
-      if (errno == EAGAIN || errno == EACCES) continue;
-      return "it cannot be locked: " + error_text(errno);
+    if (const int error = lock_byte(fd, index, kSetOpenFileLock)) {
+      if (error == EAGAIN || error == EACCES) continue;
+      return "it cannot be locked: " + error_text(error);
     }
     own_ = &layout_->slots[index];
     own_->token = 0;
     memset(static_cast<void*>(own_), 0, sizeof *own_);
     own_->pid = pid;
+    own_->is_extra = role_ == Role::extra;
     own_->pid_namespace = pid_namespace;
     group.copy(own_->group, kMaxGroupName);
     uint64_t seen = layout_->in_use;
@@ -175,6 +194,11 @@ StateFile::~StateFile() {
   delete successor_;
 }
 
+std::string StateFile::slot_name() const {
+  return strf("%jx-%jx-%td", static_cast<uintmax_t>(device_), static_cast<uintmax_t>(inode_),
+              own_ - layout_->slots);
+}
+
 void StateFile::leave() const {
   for (const StateFile* file = this; file; file = file->successor_) {
     file->own_->token = 0;
@@ -189,7 +213,7 @@ bool StateFile::is_deleted() const {
 }
 
 std::string StateFile::join_successor() {
-  auto [file, problem] = join(path_.substr(0, path_.rfind('/') + 1), group_);
+  auto [file, problem] = join(path_.substr(0, path_.rfind('/') + 1), group_, role_);
   if (!file) return problem;
   state::Slot& next = file->slot();
   next.nvml_pid = own_->nvml_pid.load();
@@ -197,6 +221,11 @@ std::string StateFile::join_successor() {
     next.override.value = own_->override.value.load();
     next.override.serial = state::Override::kCarriedForAllDevices;
   }
+  for (const state::DeviceEntry& entry : own_->devices) {
+    if (entry.override.serial > own_->override.serial)
+      next.carry(entry.uuid, state::Override::kCarriedForOneDevice, entry.override.value);
+  }
+  next.trim_state = own_->trim_state.load();
   successor_ = file.release();
   ++layout_->epoch;  // which makes this process's links scan again, and find the successor
   return {};
@@ -225,8 +254,7 @@ void StateFile::reap(std::optional<std::string_view> group) const {
     state::Slot& slot = layout_->slots[index];
     uint64_t token = slot.token;
     if (token == 0 || &slot == own_ || (group && !slot.in_group(*group))) continue;
-    struct flock lock = slot_lock(index);
-    if (fcntl(fd.get(), kGetOpenFileLock, &lock) != 0 || lock.l_type != F_UNLCK) continue;
+    if (is_locked(fd.get(), index)) continue;
     // The exchange fails if a newcomer has taken the slot meanwhile.
     if (slot.token.compare_exchange_strong(token, 0)) ++layout_->epoch;
   }

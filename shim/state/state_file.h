@@ -17,6 +17,7 @@ namespace gpucap {
 
 using Uuid = std::array<unsigned char, 16>;
 std::string format_uuid(const Uuid& uuid);  // "GPU-8f2c..."
+Uuid parse_uuid(std::string_view text);     // the same, or "MIG-8f2c..."
 
 namespace state {
 
@@ -28,6 +29,8 @@ inline constexpr size_t kSlots = 1024;
 inline constexpr size_t kDevices = 16;
 inline constexpr uint64_t kNoCap = ~uint64_t{0};
 
+enum class TrimState : uint8_t { unsupported, ready, capturing };
+
 // A cap given by `gpucap set`. Of several that apply, the one with the highest serial wins.
 struct Override {
   static constexpr uint64_t kIsFraction = uint64_t{1} << 63;
@@ -38,6 +41,8 @@ struct Override {
   Word value;  // bytes, or kIsFraction plus a share in kFractionUnit
 
   [[nodiscard]] Bytes bytes(Bytes total) const;
+  // Becomes `other`, if that is newer.
+  void adopt(uint64_t other_serial, uint64_t other_value);
 };
 
 struct alignas(64) DeviceEntry {
@@ -46,7 +51,7 @@ struct alignas(64) DeviceEntry {
   Word configured;  // from the process's own settings, or kNoCap
   Word total;       // written last: 0 means that the entry is not in use
   Uuid uuid;
-  Override override;
+  Override override;  // an entry that is not in use may carry one for the rest of the group
   Word overhead;  // the part of `used` that is contexts and code, or 0 from a release without it
 };
 
@@ -56,11 +61,17 @@ struct alignas(64) Slot {
   Word nvml_pid;  // the pid that NVML knows the process by, or 0
   Override override;
   char group[kMaxGroupName + 1];
+  // These four are 0 from a release without them. `gpucap trim` advances the first.
+  std::atomic<uint32_t> trims_asked, trims_done;
+  std::atomic<TrimState> trim_state;
+  std::atomic<uint8_t> is_extra;  // it only claims, for one more limit of a process that has a slot
   DeviceEntry devices[kDevices];  // by the process's own CUDA ordinal
 
   [[nodiscard]] std::string group_name() const;
   [[nodiscard]] bool in_group(std::string_view name) const;
-  // For a slot of another file.
+  // Keeps an override for a device, whether or not the slot's owner uses it.
+  void carry(const Uuid& uuid, uint64_t serial, uint64_t value);
+  // For a slot of another file, or of another limit.
   [[nodiscard]] bool has_owner_of(const Slot& other) const {
     return pid == other.pid && pid_namespace == other.pid_namespace;
   }
@@ -96,17 +107,22 @@ class StateFile : NoCopy {
   static Opened open(const std::string& directory);
   // For the library: creates what is missing, and owns a slot until it is destroyed or the process
   // ends or execs. It keeps no descriptor open, and a forked child inherits nothing.
-  static Opened join(const std::string& directory, std::string_view group);
+  enum class Role : bool { own, extra };
+  static Opened join(const std::string& directory, std::string_view group, Role role = Role::own);
 
   ~StateFile();
 
   [[nodiscard]] state::Layout& layout() const { return *layout_; }
   [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] Role role() const { return role_; }
   [[nodiscard]] ino_t inode() const { return inode_; }
   [[nodiscard]] const std::string& group() const { return group_; }
   // The process's slot in this file, and in the newest one.
   [[nodiscard]] state::Slot& slot() const { return *own_; }
   [[nodiscard]] state::Slot& own() { return newest().slot(); }
+
+  // A name for that slot, which no other on the machine has.
+  [[nodiscard]] std::string slot_name() const;
 
   // Frees the own slot at once, here and in the successors.
   void leave() const;
@@ -135,10 +151,12 @@ class StateFile : NoCopy {
 
  private:
   StateFile() = default;
-  static Opened attach(const std::string& directory, std::optional<std::string_view> join_group);
+  static Opened attach(const std::string& directory, std::optional<std::string_view> join_group,
+                       Role role);
   std::string take_slot(int fd, std::string_view group);
 
   std::string path_, group_;
+  Role role_ = Role::own;
   dev_t device_ = 0;
   ino_t inode_ = 0;
   state::Layout* layout_ = nullptr;

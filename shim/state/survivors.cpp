@@ -52,12 +52,12 @@ OwnerStatus owner_status(const state::Slot& slot) {
   if (pid <= 0 || slot.pid_namespace != own_pid_namespace()) return {};
   if (getpgid(pid) < 0 && errno == ESRCH) return {.has_ended = true, .incarnation = {}};
   if (!proc_has_own_pids()) return {};
-  constexpr size_t kName = 2, kState = 3, kThreads = 20, kStartTime = 22, kStackStart = 28;
+  constexpr size_t kName = 2, kState = 3, kThreads = 20, kStackStart = 28;
   const auto fields = read_process_status(std::to_string(pid));
   if (fields.size() <= kStackStart) return {};
   // A main thread that has ended before the others shows as a zombie too.
   return {.has_ended = fields[kState] == "Z" && number_in(fields[kThreads]) <= 1,
-          .incarnation = fields[kName] + fields[kStartTime] + " " + fields[kStackStart]};
+          .incarnation = fields[kName] + fields[kStartTimeField] + " " + fields[kStackStart]};
 }
 
 std::vector<Straggler> find_stragglers(const std::string& path) {

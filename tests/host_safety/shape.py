@@ -8,7 +8,7 @@ from pathlib import Path
 
 SHIM = Path(__file__).resolve().parents[2] / "shim"
 FOLDERS = ["include", "base", "os", "stacks", "state", "ledger", "driver", "measure", "frameworks"]
-FOLDERS += ["recover", "report", "profile", "calls", "hooks"]
+FOLDERS += ["recover", "watch", "report", "profile", "calls", "hooks"]
 GLIBC = re.compile(r"(libc|libdl|libm|libpthread|librt|ld-linux[-\w]*)\.so\.\d")
 SKIPPED = 77
 

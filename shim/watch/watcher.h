@@ -1,0 +1,50 @@
+// gpucap's one lasting thread, in a process that has a context. It wakes twice a second to keep the
+// process's figures fresh for other users, and gives caches back when that is asked for.
+//
+// An ordinary round makes no CUDA call and opens no descriptor.
+#pragma once
+
+#include "recover/recovery.h"
+#include "watch/publisher.h"
+
+namespace gpucap {
+
+class Watcher {
+ public:
+  Watcher(RemedyParts& parts, Memberships& memberships, Recovery& recovery)
+      : parts_(parts), memberships_(memberships), recovery_(recovery) {}
+
+  // For each new context. The thread ends by itself once there is none.
+  void start();
+  // For the process's exit, and for a driver that has been unloaded.
+  void stop();
+
+  // Whether the process has ever given the GPU any work.
+  [[nodiscard]] bool has_seen_work() const;
+
+ private:
+  void run();
+  [[nodiscard]] bool is_needed() const;
+  void make_round();
+  void note_activity();
+  void answer_trim_request();
+  void trim_if_idle();
+  [[nodiscard]] bool is_anyone_waiting() const;
+  // False if a stream is being captured.
+  bool trim(const std::string& reason);
+
+  RemedyParts& parts_;
+  Memberships& memberships_;
+  Recovery& recovery_;
+  Publisher publisher_{parts_, memberships_};
+
+  std::mutex starting_;
+  bool is_running_ = false;
+  std::atomic<bool> is_stopped_{false}, is_in_round_{false}, has_seen_work_{false};
+
+  // Only the thread uses these.
+  Millis last_work_ = 0, last_trim_ = 0;
+  Bytes granted_ = 0;
+};
+
+}  // namespace gpucap
