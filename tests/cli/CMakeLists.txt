@@ -11,11 +11,9 @@ function(cli_job name)
   add_dependencies(cli_test ${name})
 endfunction()
 
-add_executable(cli_test cli.cpp doctor_test.cpp env_test.cpp profile_job_test.cpp
-               profile_test.cpp ps_test.cpp report_outcome_test.cpp
-               report_page_test.cpp report_reading_test.cpp report_sources_test.cpp report_test.cpp
-               run_test.cpp set_test.cpp usage_test.cpp)
-target_link_libraries(cli_test PRIVATE test_support gpucap_base)
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+add_executable(cli_test cli.cpp ${sources})
+target_link_libraries(cli_test PRIVATE test_support gpucap_state)
 target_compile_definitions(cli_test PRIVATE SOURCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}"
                            VERSION="${PROJECT_VERSION}" MULTIARCH="${CMAKE_LIBRARY_ARCHITECTURE}")
 add_dependencies(cli_test gpucap_cli gpucap)

@@ -2,20 +2,9 @@ file(READ report/page.css style)
 file(CONFIGURE OUTPUT page.css.inc CONTENT "R\"css(\n@style@)css\"\n" @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS report/page.css)
 
-add_executable(gpucap_cli
-  main.cpp
-  common/output_file.cpp common/table.cpp common/terminal.cpp common/text.cpp
-  doctor/checklist.cpp doctor/device_checks.cpp doctor/doctor.cpp doctor/library_checks.cpp
-  doctor/probe.cpp doctor/python_check.cpp
-  launch/env.cpp launch/preload.cpp launch/run.cpp launch/setting_flags.cpp
-  live/nvml_devices.cpp live/processes.cpp live/ps.cpp live/set.cpp live/snapshot.cpp
-  live/snapshot_export.cpp live/snapshot_table.cpp
-  profile/export.cpp profile/job.cpp profile/profile.cpp
-  report/chart.cpp report/digest.cpp report/event_json.cpp report/flame_graph.cpp report/gunzip.cpp
-  report/log_files.cpp report/log_reader.cpp report/log_wrappers.cpp report/page.cpp
-  report/profile_summary.cpp report/profile_text.cpp report/render_text.cpp report/report.cpp
-  report/runs.cpp report/source_lines.cpp
-  usage/completion.cpp usage/dispatch.cpp usage/help.cpp usage/manual.cpp)
+file(GLOB sources RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" CONFIGURE_DEPENDS */*.cpp)
+list(REMOVE_ITEM sources live/control.cpp)  # It is in gpucap_control.
+add_executable(gpucap_cli main.cpp ${sources})
 target_include_directories(gpucap_cli PRIVATE . "${CMAKE_CURRENT_BINARY_DIR}")
 target_compile_definitions(gpucap_cli PRIVATE GPUCAP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gpucap_cli PRIVATE gpucap_control command_libraries nvidia_headers)
