@@ -86,6 +86,14 @@ def test_cmake_installs_a_working_command(prefix):
     assert_runs_main_job(prefix / "bin/gpucap", "run", "--fraction", "0.5", "--")
 
 
+def test_only_installations_for_the_whole_machine_declare_the_shared_folder(prefix):
+    entry = "lib/tmpfiles.d/gpucap.conf"
+    assert "d /dev/shm/gpucap-shared 1777 root root" in (prefix / entry).read_text()
+    assert f"./usr/{entry}" in run("dpkg-deb", "--contents", DEB)
+    with zipfile.ZipFile(WHEEL) as wheel:
+        assert not [name for name in wheel.namelist() if "tmpfiles" in name]
+
+
 def test_man_finds_the_page(prefix):
     assert "GPUCAP_FRACTION" in run("man", "--manpath", prefix / "share/man", "gpucap")
 

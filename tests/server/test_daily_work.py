@@ -1,0 +1,123 @@
+"""What docs/server.md has the administrator and the users do once quotas are in place."""
+
+import pytest
+from server import CARD, CONTEXT, GRANTED, JOB, MIB, QUOTA, REFUSED, answer, example, wait_until
+
+SECTIONS = example("Different quotas for different people")
+
+
+def queued(size):
+    return f"gpucap run --queue --limit {size}M --"
+
+
+def is_waiting(job):
+    return "waiting" in job.errors().lower()
+
+
+def test_sections_give_users_and_groups_their_own_quotas(server):
+    server.configure(SECTIONS)
+    users = ["user1", "user2", "user3", "root"]
+    sizes = [answer(server.run(user, f"{JOB} total"), "total") for user in users]
+    assert sizes == [QUOTA, 2048, 6144, CARD]
+
+
+def test_each_user_has_a_log(server):
+    server.configure(SECTIONS)
+    for user, line in ("user1", 1), ("user2", 6):
+        server.run(user, f"{JOB} allocate={QUOTA}")
+        log = f"/var/tmp/gpucap-{user}.jsonl"
+        assert server.run("root", f"stat -c %U {log}") == f"{user}\n"
+        assert f"/etc/gpucap.conf:{line}" in server.run("root", f"gpucap report {log}")
+
+
+def test_a_bad_quota_stops_only_those_whom_it_was_meant_for(server):
+    server.configure("GPUCAP_QUOTA = 50%\n[unix-group students]\nGPUCAP_QUOTA = lots\n")
+    assert server.start("user1").ask("allocate=64") == GRANTED
+    output = server.attempt("user2", f"{JOB} allocate=64").stdout
+    assert f"allocate: {GRANTED}" not in output and "/etc/gpucap.conf:3" in output
+
+
+def test_doctor_finds_a_mistake_in_someone_elses_section(server):
+    server.configure("GPUCAP_QUOTA = 50%\n[unix-group students]\nGPUCAP_QUOTA = lots\n")
+    assert "/etc/gpucap.conf:3" in server.attempt("root", "gpucap doctor").stdout
+
+
+def test_a_monitor_sees_the_whole_device_only_when_told_to(server):
+    monitor = "cd /srv; python3 -c 'from nvidia_api import *; print(Gpu().nvml_memory()[\"total\"])'"
+    assert int(server.run("user1", monitor)) == QUOTA * MIB
+    server.configure("GPUCAP_QUOTA = 50%\n[user user1]\nGPUCAP_NVML = real\n")
+    assert int(server.run("user1", monitor)) == CARD * MIB
+
+
+@pytest.mark.parametrize("viewer", ["user1", "user2", "root"])
+def test_everyone_sees_a_jobs_cap_and_quota(server, viewer):
+    job = server.start("user1", "gpucap run --limit 3G --")
+    assert job.ask("allocate=1024") == GRANTED
+    row = server.row(job, viewer)
+    assert (row["user"], row["cap"], row["device_total"]) == ("user1", 3072 * MIB, CARD * MIB)
+    assert row["quota"] == QUOTA * MIB
+    table = server.run(viewer, "gpucap ps")
+    assert "3.00 GiB" in table and "4.00 GiB" in table
+
+
+def test_root_sets_a_users_cap_and_another_user_cannot(server):
+    job = server.start("user1")
+    command = f"gpucap set {job.pid} --limit 1G"
+    assert server.attempt("user2", command).returncode == 1
+    assert job.ask("total") == QUOTA
+    server.run("root", command)
+    assert job.ask("total") == 1024
+    assert job.ask("allocate=1024") == REFUSED
+
+
+def test_root_trims_a_users_cache_and_another_user_cannot(server):
+    job = server.start("user1")
+    assert (job.ask("allocate=512"), job.ask("cache=2048")) == (GRANTED, GRANTED)
+    assert server.attempt("user2", f"gpucap trim {job.pid}").returncode == 1
+    assert server.row(job)["device_used"] == (CONTEXT + 512 + 2048) * MIB
+    assert "2.00 GiB" in server.run("root", f"gpucap trim {job.pid}")
+    assert server.row(job)["device_used"] == (CONTEXT + 512) * MIB
+
+
+def test_two_users_queued_jobs_take_turns(server):
+    server.configure("GPUCAP_QUOTA = 75%\n")
+    first = server.start("user1", queued(5120))
+    second = server.launch("user2", queued(5120))
+    wait_until(lambda: is_waiting(second))
+    third = server.launch("user1", queued(5120))
+    wait_until(lambda: is_waiting(third))
+
+    # Were two to run at once, or the third before the second, one of these would fail or hang.
+    for job in first, second, third:
+        assert job.ask("allocate=4096") == GRANTED
+        assert server.row(job)["device_used"] == (CONTEXT + 4096) * MIB
+        assert job.end() == 0
+
+
+def test_the_queue_refuses_a_job_that_is_larger_than_the_quota(server):
+    done = server.attempt("user1", f"{queued(QUOTA + 1024)} true")
+    assert done.returncode and "/etc/gpucap.conf:1" in done.stdout
+
+
+@pytest.mark.parametrize("idle", ["1h", "never"])
+def test_an_idle_process_gives_way_to_another_users_queued_job(server, idle):
+    server.configure(f"GPUCAP_QUOTA = 75%\nGPUCAP_IDLE = {idle}\n")
+    notebook = server.start("user1")
+    assert (notebook.ask("allocate=512"), notebook.ask("cache=4096")) == (GRANTED, GRANTED)
+    job = server.launch("user2", queued(5120))
+    if idle == "never":
+        wait_until(lambda: is_waiting(job))
+        wait_until(lambda: (server.row(notebook)["idle_seconds"] or 0) >= 5)
+        assert server.row(notebook)["device_used"] == (CONTEXT + 512 + 4096) * MIB
+    else:
+        assert job.ask("allocate=4096") == GRANTED
+        assert server.row(notebook)["device_used"] == (2 * CONTEXT + 512 + 4096) * MIB
+
+
+def test_the_quota_holds_after_a_logout_has_emptied_the_users_part_of_dev_shm(server):
+    running = server.start("user1")
+    assert running.ask("allocate=2048") == GRANTED
+    # What systemd's RemoveIPC does.
+    server.run("root", "find /dev/shm -mindepth 1 -user user1 -delete")
+    wait_until(lambda: server.row(running, "user2")["cap"] == QUOTA * MIB)
+    assert server.start("user1").ask("allocate=2048") == REFUSED
