@@ -43,7 +43,9 @@ def test_doctor_finds_a_mistake_in_someone_elses_section(server):
 
 
 def test_a_monitor_sees_the_whole_device_only_when_told_to(server):
-    monitor = "cd /srv; python3 -c 'from nvidia_api import *; print(Gpu().nvml_memory()[\"total\"])'"
+    monitor = (
+        "cd /srv; python3 -c 'from nvidia_api import *; print(Gpu().nvml_memory()[\"total\"])'"
+    )
     assert int(server.run("user1", monitor)) == QUOTA * MIB
     server.configure("GPUCAP_QUOTA = 50%\n[user user1]\nGPUCAP_NVML = real\n")
     assert int(server.run("user1", monitor)) == CARD * MIB
