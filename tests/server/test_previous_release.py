@@ -18,7 +18,8 @@ def upgraded(server, files):
     """The new package is installed, and each job names its own library."""
     if not (files / f"release-{COMMIT}").exists():
         pytest.skip(f"the history lacks {COMMIT}, as in a shallow clone or a source package")
-    server.run("root", "rm /etc/ld.so.preload")
+    # With no reserve, a cap holds just the contexts and what the tests allocate.
+    server.run("root", "rm /etc/ld.so.preload; echo GPUCAP_RESERVE=0 >>/etc/environment")
     return server
 
 

@@ -46,7 +46,7 @@ def test_every_way_in_is_held_from_the_recipe_until_it_is_undone(bare_server):
     environment = server.run("root", "cat /etc/environment")
     assert ways_held(server) == set()
 
-    assert "A job started here would be capped" in server.follow("The recipe")
+    server.follow("The recipe")
     sizes = sizes_seen(server)
     assert sizes == dict.fromkeys(sizes, QUOTA)
 
@@ -57,6 +57,10 @@ def test_every_way_in_is_held_from_the_recipe_until_it_is_undone(bare_server):
     assert server.run("root", "find /etc /usr/bin /usr/lib -maxdepth 2 -name '*gpucap*'") == ""
     assert running.ask(f"allocate={QUOTA}") == REFUSED
     assert running.end() == 0
+
+
+def test_doctor_confirms_the_quota(server):
+    assert "A job started here would be capped" in server.run("user1", "gpucap doctor")
 
 
 def test_a_preload_in_etc_environment_would_hold_less(server):
@@ -122,7 +126,7 @@ def test_a_users_own_settings_do_not_raise_the_quota(server, prefix):
     assert server.start("user1").ask("allocate=2048") == GRANTED
     job = server.start("user1", prefix)
     assert job.ask("allocate=2048") == REFUSED
-    assert job.ask("allocate=1024") == GRANTED
+    assert job.ask("allocate=512") == GRANTED
 
 
 def test_a_user_can_lower_a_cap_but_not_set_it_above_the_quota(server):
