@@ -59,7 +59,7 @@ TEST(Run, HasAFlagForEachSetting) {
     std::string flag = std::string("-") + std::strchr(row.name, '_');
     for (char& c : flag) c = c == '_' ? '-' : static_cast<char>(std::tolower(c));
     std::string value = row.value != nullptr ? row.value : "1";
-    if (value == "FILE" || value == "DIR") value = machine.path("x");
+    if (value == "FILE" || value == "DIR") value = write_log(machine, "");
     value = samples.contains(value) ? samples.at(value) : value.substr(0, value.find('|'));
     if (row.value != nullptr) flag += "=" + value;
     EXPECT_EQ(command(machine, {"run", flag, "printenv", row.name}).out, value + "\n") << flag;

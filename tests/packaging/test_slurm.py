@@ -66,6 +66,14 @@ def test_the_tasks_of_a_job_share_its_cap(cluster, tmp_path):
         assert sorted([allocate(2), int(job.stdout.readline())]) == [0, 2]
 
 
+@pytest.mark.parametrize(("forget", "status"), [("", 2), ("unset GPUCAP_WITHIN;", 0)])
+def test_a_login_shell_does_not_raise_the_jobs_cap(cluster, forget, status, tmp_path):
+    script = f'{forget} eval "$({BUILD}/bin/gpucap env --fraction 0.75)"; exec "$@"'
+    job, allocate = start_job(cluster, tmp_path, "--gres=shard:2", "bash", "-c", script, "bash")
+    with job:
+        assert (allocate(1), allocate(3)) == (0, status)
+
+
 @pytest.mark.parametrize("resources", ["--gres=gpu:1", "--ntasks=1"])
 def test_whole_gpu_and_cpu_jobs_are_left_alone(cluster, resources):
     assert cluster.run("srun", resources, "sh", "-c", f"{SHOW} $LD_PRELOAD") == "none none\n"
@@ -105,6 +113,10 @@ def ask(prolog, *arguments, **env):
         ({"CUDA_VISIBLE_DEVICES": "0,1"}, "export GPUCAP_FRACTION=4/16"),
         ({"SLURM_SHARDS_ON_NODE": 12}, "export GPUCAP_FRACTION=8/8"),
         ({"SLURM_STEP_ID": 4294967291}, "export GPUCAP_GROUP=slurm-7"),
+        (
+            {"SLURM_STEP_ID": 0, "GPUCAP_WITHIN": "GROUP=slurm-7 FRACTION=4/8"},
+            "export GPUCAP_GROUP=slurm-7",
+        ),
         ({"GPUCAP_LIMIT_0": "80G"}, "unset GPUCAP_LIMIT_0"),
     ],
 )

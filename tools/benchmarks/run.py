@@ -9,8 +9,11 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from sweeps import Row, queue_rows
 
 HERE = Path(__file__).resolve().parent
 BUILD = Path(sys.argv[1]).resolve()
@@ -23,8 +26,6 @@ CAPPED = PLAIN | {
     "GPUCAP_STATE_DIR": STATE.name,
 }
 PROCESSES = 5
-
-Row = tuple[str, float, float, str]  # what, result, the most allowed, unit
 
 
 def run(
@@ -114,7 +115,8 @@ def crowd_rows() -> Iterator[Row]:
 
 
 def main() -> None:
-    for section in bookkeeping_rows, allocation_rows, loader_rows, crowd_rows:
+    sweeps = partial(queue_rows, BUILD)
+    for section in bookkeeping_rows, allocation_rows, loader_rows, crowd_rows, sweeps:
         for what, result, most, unit in section():
             verdict = "met" if result <= most else "MISSED"
             print(f"{what:<48}{result:7.3f} {unit:<20} at most {most:<6} {verdict}", flush=True)

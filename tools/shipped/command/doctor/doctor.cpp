@@ -11,7 +11,8 @@
 #include "launch/launch.h"
 #include "launch/preload.h"
 #include "os/descriptor.h"
-#include "state/state_file.h"
+#include "os/users.h"
+#include "state/shared_folder.h"
 
 namespace gpucap::cli {
 namespace {
@@ -59,23 +60,31 @@ std::string describe_settings(const Settings& settings) {
   }
   std::string text = parts.empty() ? "no cap of its own" : "a cap of " + join(parts, ", ");
   if (!settings.group.empty()) text += "; shared by group " + settings.group;
+  for (const Limit& limit : settings.limits) {
+    const CapSetting& cap = limit.caps.empty() ? CapSetting() : limit.caps.front().cap;
+    if (is_quota(limit.kind)) {
+      text += fmt::format("; a quota of {} {} ({})", describe_cap(cap),
+                          limit.kind == LimitKind::quota ? "on each device" : "on all devices",
+                          cap.limit_source);
+    } else if (limit.kind == LimitKind::group && to_upper(limit.name) != to_upper(settings.group)) {
+      text += "; inside group " + limit.name;
+    }
+  }
   if (settings.reserve) text += "; a reserve of " + format_size(*settings.reserve);
   if (settings.hold) text += "; the reserve is held";
   if (settings.growth) text += "; TensorFlow and JAX grow on demand";
   if (!settings.count_managed) text += "; managed memory is not counted";
   if (!settings.nvml_capped) text += "; NVML shows the whole device";
   if (settings.wait > 0) text += fmt::format("; waits up to {:g} s for room", settings.wait / 1e3);
+  if (settings.idle > 0) text += "; gives caches back after " + format_duration(settings.idle);
   return text;
-}
-
-bool has_own_cap(const Settings& settings) {
-  return settings.cap.is_set() || !settings.device_caps.empty();
 }
 
 // Returns whether there is a cap to prove.
 bool check_settings(Checklist& list, const Settings& settings) {
   for (const SettingProblem& problem : settings.problems) {
-    const std::string fix = "correct or unset " + problem.variable;
+    const std::string fix =
+        problem.place.empty() ? "correct or unset " + problem.variable : "correct " + problem.place;
     if (problem.severity == SettingSeverity::warning) {
       list.warn("settings", problem.message(), fix);
     } else {
@@ -83,7 +92,8 @@ bool check_settings(Checklist& list, const Settings& settings) {
     }
   }
   if (settings.broken_cap() != nullptr) return false;
-  if (!has_own_cap(settings) && settings.group.empty()) {
+  if (!settings.files.empty()) list.pass("files", join(settings.files, ", "));
+  if (!settings.has_cap() && settings.group.empty() && settings.limits.size() == 1) {
     list.fail("settings", "no cap is set", "set GPUCAP_FRACTION or GPUCAP_LIMIT");
     return false;
   }
@@ -99,8 +109,11 @@ void check_log(Checklist& list, const Settings& settings) {
                                         settings.log.ends_with('1') ? "output" : "error"));
   }
   std::string name = settings.log;
-  for (auto at = name.find("%%"); at != std::string::npos; at = name.find("%%", at + 1)) {
-    name.erase(at, 1);
+  for (auto at = name.find('%'); at != std::string::npos; at = name.find('%', at + 1)) {
+    if (name[at + 1] == 'u')
+      name.replace(at, 2, user_name(geteuid()));
+    else if (name[at + 1] == '%')
+      name.erase(at, 1);
   }
   const std::filesystem::path path = std::filesystem::absolute(name);
   const std::string folder = path.parent_path();
@@ -119,8 +132,18 @@ void check_state(Checklist& list, const Settings& settings) {
   const std::string problem = StateFile::join(directory, "").problem;
   const char* fix = "set GPUCAP_STATE_DIR to a folder of your own on a local disk";
   if (problem.empty()) return list.pass("state", directory);
-  if (!settings.group.empty()) return list.fail("state", problem + "; no cap can be shared", fix);
+  if (!settings.group.empty() || settings.limits.size() > 1)
+    return list.fail("state", problem + "; no cap can be shared", fix);
   list.warn("state", problem + "; gpucap ps and gpucap set will not see the job", fix);
+}
+
+void check_shared_folder(Checklist& list, const Settings& settings) {
+  const SharedFolder folder(settings, SharedFolder::IfMissing::make);
+  if (folder && access(folder.path().c_str(), W_OK) == 0) return list.pass("shared", folder.path());
+  list.warn("shared",
+            (folder ? folder.path() + ": " + error_text(errno) : folder.problem()) +
+                "; the queue will not work, and other users will not see the job's limits",
+            "make it a folder with mode 1777, or change GPUCAP_SHARED_DIR for every user");
 }
 
 // A preload cannot be added to a running process, so the doctor starts again as a job would.
@@ -135,14 +158,15 @@ int doctor(const Arguments& arguments) {
   const auto python = arguments.value("python");
   if (arguments.options.size() > (python ? 1 : 0)) restart_with_flags(arguments);
 
-  const Settings settings = parse_settings(environ);
+  const Settings settings = present_settings();
   Checklist list;
   const bool preloaded = check_preload(list, settings);
   const bool capped = check_settings(list, settings);
   check_log(list, settings);
   check_state(list, settings);
+  check_shared_folder(list, settings);
   // As a member, the doctor would spend a running group's budget, and might lower its cap.
-  if (has_own_cap(settings)) unsetenv("GPUCAP_GROUP");
+  if (settings.has_cap()) unsetenv("GPUCAP_GROUP");
   const std::vector<std::string> folders =
       python ? python_library_folders(list, *python) : std::vector<std::string>{};
   bool proved = false;

@@ -8,15 +8,28 @@
 namespace gpucap::cli {
 namespace {
 
+// A variable that holds a list, and what to add to it unless it has `sign` already.
+struct Addition {
+  const char* name;
+  std::string sign, item;
+  const char* separator = ":";
+};
+
+std::vector<Addition> additions(const SettingChanges& changes, const std::string& library) {
+  std::vector<Addition> list{{"LD_PRELOAD", std::string(kLibraryName), library},
+                             {"ASAN_OPTIONS", kAsanOption, kAsanOption}};
+  if (!changes.kept_quotas.empty())
+    list.push_back({kWithinName, changes.kept_quotas, changes.kept_quotas, ";"});
+  return list;
+}
+
 // The lists are extended when the lines run, not when they are printed, and only once: a profile
 // is read again by every nested shell.
 void print_sh(const SettingChanges& changes, const std::string& library) {
-  const auto append = [](const char* name, std::string_view unless, const std::string& item) {
-    fmt::print("case \"${{{0}-}}\" in *{1}*) ;; *) export {0}=\"${{{0}:+${0}:}}\"{2} ;; esac;\n",
-               name, unless, shell_quote(item));
-  };
-  append("LD_PRELOAD", kLibraryName, library);
-  append("ASAN_OPTIONS", kAsanOption, kAsanOption);
+  for (const auto& [name, sign, item, separator] : additions(changes, library)) {
+    fmt::print("case \"${{{0}-}}\" in *{1}*) ;; *) export {0}=\"${{{0}:+${0}{3}}}\"{2} ;; esac;\n",
+               name, shell_quote(sign), shell_quote(item), separator);
+  }
   // The semicolons let `eval $(gpucap env)` work without its quotes.
   for (const std::string& name : changes.unset) fmt::print("unset {};\n", shell_quote(name));
   for (const auto& [name, value] : changes.set) {
@@ -25,12 +38,10 @@ void print_sh(const SettingChanges& changes, const std::string& library) {
 }
 
 void print_fish(const SettingChanges& changes, const std::string& library) {
-  const auto append = [](const char* name, std::string_view unless, const std::string& item) {
-    fmt::print("string match -q -- '*{1}*' \"${0}\"; or set -gx {0} (string join -n : ${0} {2});\n",
-               name, unless, shell_quote(item));
-  };
-  append("LD_PRELOAD", kLibraryName, library);
-  append("ASAN_OPTIONS", kAsanOption, kAsanOption);
+  for (const auto& [name, sign, item, separator] : additions(changes, library)) {
+    fmt::print("string match -q -- {1} \"${0}\"; or set -gx {0} (string join -n {3} ${0} {2});\n",
+               name, shell_quote("*" + sign + "*"), shell_quote(item), shell_quote(separator));
+  }
   for (const std::string& name : changes.unset) fmt::print("set -e {};\n", shell_quote(name));
   for (const auto& [name, value] : changes.set) {
     fmt::print("set -gx {} {};\n", name, shell_quote(value));
@@ -39,6 +50,8 @@ void print_fish(const SettingChanges& changes, const std::string& library) {
 
 void print_json(SettingChanges changes, const std::string& library) {
   changes.set["LD_PRELOAD"] = with_preload(variable("LD_PRELOAD"), library);
+  if (!changes.kept_quotas.empty())
+    changes.set[kWithinName] = variable(kWithinName) + ";" + changes.kept_quotas;
   for (const std::string& name : changes.unset) changes.set[name] = "";
   fmt::print("{}", json_text(Json(changes.set), 2));
 }
@@ -49,7 +62,7 @@ int print_environment(const Arguments& arguments) {
   if (!sh && format != "fish" && format != "json") {
     throw Failure(kBadUsage, "--format " + format + ": write one of sh, fish, json");
   }
-  const SettingChanges changes = apply_setting_flags(arguments);
+  const SettingChanges changes = apply_setting_flags(arguments, Target::shell);
   const std::string library = preloadable_library();
   if (sh) print_sh(changes, library);
   if (format == "fish") print_fish(changes, library);

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/settings.h"
 #include "usage/command.h"
 
 namespace gpucap::cli {
@@ -15,10 +16,17 @@ std::vector<Option> setting_options();
 struct SettingChanges {
   std::map<std::string, std::string> set;
   std::vector<std::string> unset;  // Inherited variables that would have defeated a cap flag.
+  std::string kept_quotas;         // What a shell must add to GPUCAP_WITHIN.
 };
 
+// A shell's lines are printed even if a settings file is bad, or its programs would have no limit.
+enum class Target : bool { job, shell };
+
 // Puts the flags into this process's environment. Throws if the resulting settings are bad.
-SettingChanges apply_setting_flags(const Arguments& arguments);
+SettingChanges apply_setting_flags(const Arguments& arguments, Target target = Target::job);
+
+// What a program started now would read, from the environment and the settings files.
+Settings present_settings();
 
 // Says so if the loader will not preload the library into `program`.
 void warn_if_preload_is_dropped(const std::string& program);

@@ -5,6 +5,7 @@
 #include "launch/launch.h"
 #include "launch/preload.h"
 #include "os/descriptor.h"
+#include "queue/queue.h"
 
 namespace gpucap::cli {
 namespace {
@@ -13,26 +14,49 @@ namespace {
 constexpr int kCannotExecute = 126;
 constexpr int kNotFound = 127;
 
+Failure cannot_run(const std::vector<std::string>& command, int error) {
+  return {error == ENOENT ? kNotFound : kCannotExecute,
+          "cannot run " + command.front() + ": " + error_text(error)};
+}
+
+// Empty, with errno set, if there is none that can be run.
+std::string find_program(const std::string& program) {
+  if (program.find('/') != std::string::npos)
+    return access(program.c_str(), X_OK) == 0 ? program : "";
+  // An empty entry of PATH is the current folder.
+  const char* given = std::getenv("PATH");
+  const std::string folders = given != nullptr ? given : "/bin:/usr/bin";
+  const bool has_empty = (":" + folders + ":").find("::") != std::string::npos;
+  for (const std::string& folder : split(folders + (has_empty ? ":." : ""), ":")) {
+    if (std::string path = folder + "/" + program; access(path.c_str(), X_OK) == 0) return path;
+  }
+  errno = ENOENT;
+  return {};
+}
+
 // The loader drops the preload for such a program, sudo among them, and a cap must not lapse in
 // silence.
 bool changes_identity(const std::string& program) {
-  const bool searched = program.find('/') == std::string::npos;
-  for (const std::string& folder : split(searched ? variable("PATH") : ".", ":")) {
-    const std::string path = searched ? folder + "/" + program : program;
-    struct stat info {};
-    if (access(path.c_str(), X_OK) != 0 || stat(path.c_str(), &info) != 0) continue;
-    return ((info.st_mode & S_ISUID) != 0 && info.st_uid != getuid()) ||
-           ((info.st_mode & S_ISGID) != 0 && S_ISREG(info.st_mode) && info.st_gid != getgid());
-  }
-  return false;
+  struct stat info {};
+  return stat(find_program(program).c_str(), &info) == 0 &&
+         (((info.st_mode & S_ISUID) != 0 && info.st_uid != getuid()) ||
+          ((info.st_mode & S_ISGID) != 0 && S_ISREG(info.st_mode) && info.st_gid != getgid()));
 }
 
 int run(const Arguments& arguments) {
   if (arguments.operands.empty()) {
     throw Failure(kBadUsage, "no command to run; try gpucap run --fraction 0.5 -- python train.py");
   }
+  const std::optional<int> gpus = gpus_to_queue_for(arguments);
   apply_setting_flags(arguments);
   warn_if_preload_is_dropped(arguments.operands.front());
+  if (gpus) {
+    // A mistake is better learnt of now than after the wait.
+    preloadable_library();
+    if (find_program(arguments.operands.front()).empty())
+      throw cannot_run(arguments.operands, errno);
+    wait_in_queue(present_settings(), *gpus);
+  }
   exec_preloaded(arguments.operands);
 }
 
@@ -52,27 +76,30 @@ void exec_preloaded(const std::vector<std::string>& command) {
   for (const std::string& word : command) argv.push_back(const_cast<char*>(word.c_str()));
   argv.push_back(nullptr);
   execvp(argv.front(), argv.data());
-  const int error = errno;
-  throw Failure(error == ENOENT ? kNotFound : kCannotExecute,
-                "cannot run " + command.front() + ": " + error_text(error));
+  throw cannot_run(command, errno);
 }
 
 Command run_command() {
+  std::vector<Option> options = setting_options();
+  options.insert(
+      options.begin(),
+      {{"queue", {}, "Wait for a turn, until the whole cap fits on a GPU, and run there"},
+       {"gpus", {"N"}, "With --queue: how many GPUs, each with room for the cap"}});
   return {
       .name = "run",
       .summary = "Run a command under a cap",
       .description =
           "gpucap checks the settings, adds its library to LD_PRELOAD and becomes the command, so "
           "signals and the exit status are the command's own. A cap given here replaces the caps "
-          "in the environment.",
+          "in the environment, but stays inside an inherited group's cap and every quota.",
       .operand = {{"CMD", Offer::command}, Operand::Count::rest, "The command and its arguments"},
-      .options = setting_options(),
+      .options = options,
       .examples = {{"Give a job half of each GPU", "gpucap run --fraction 0.5 -- python train.py"},
                    {"One budget for all ranks, and a log for each",
                     "gpucap run --limit 20G --group auto --log rank-%p.jsonl "
                     "-- torchrun train.py"},
-                   {"Wait for a neighbour to make room",
-                    "gpucap run --limit 4G --wait 10m -- ./render"}},
+                   {"Start a trial when a GPU has room for it",
+                    "gpucap run --queue --limit 4G -- python trial.py"}},
       .run = run,
   };
 }

@@ -3,12 +3,13 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <random>
 
 #include "base/settings.h"
 #include "base/text.h"
 #include "common/text.h"
 #include "launch/launch.h"
+#include "launch/nesting.h"
+#include "os/settings_files.h"
 
 namespace gpucap::cli {
 namespace {
@@ -100,6 +101,43 @@ std::vector<std::string> conflicting_variables(const SettingChanges& changes) {
   return conflicts;
 }
 
+void check_problems(const Settings& settings, const SettingChanges& changes, Target target) {
+  size_t mistakes = 0;
+  for (const SettingProblem& problem : settings.problems) {
+    // A file may be the administrator's, and a slip there that leaves the limits whole stops no
+    // one.
+    const bool is_in_file = !problem.place.empty();
+    const bool stops =
+        is_in_file ? target == Target::job && problem.severity == SettingSeverity::broken_cap
+                   : problem.severity != SettingSeverity::warning;
+    mistakes += stops;
+    complain((is_in_file || changes.set.contains(problem.variable) ? "" : "in the environment, ") +
+             (stops ? problem.finding : problem.message()));
+  }
+  if (mistakes > 0)
+    throw Failure(kBadUsage, "stopped because of " + count_of(mistakes, "bad setting"));
+}
+
+// Returns whether the inherited cap still holds.
+bool pass_limits_on(const Settings& before, const Settings& after, Wishes wishes, Target target,
+                    SettingChanges& changes) {
+  if (target == Target::shell) {
+    if (changes.set.contains("GPUCAP_GROUP") && after.has_cap())
+      changes.set[kGroupCapName] = group_cap_level(after);
+    changes.kept_quotas = replaced_quota_levels(before, after);
+    return !variable(kWithinName).empty();
+  }
+  const Nesting nesting = nest_job(before, after, wishes);
+  if (!nesting.warning.empty()) complain(nesting.warning);
+  if (!nesting.group.empty()) setenv("GPUCAP_GROUP", nesting.group.c_str(), 1);
+  if (nesting.within.empty()) {
+    unsetenv(kWithinName);
+  } else {
+    setenv(kWithinName, nesting.within.c_str(), 1);
+  }
+  return nesting.is_inside_inherited_cap;
+}
+
 }  // namespace
 
 std::vector<Option> setting_options() {
@@ -118,32 +156,42 @@ std::vector<Option> setting_options() {
   return options;
 }
 
-SettingChanges apply_setting_flags(const Arguments& arguments) {
+Settings present_settings() {
+  Environment environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
+  return load_settings(environment);
+}
+
+SettingChanges apply_setting_flags(const Arguments& arguments, Target target) {
+  const Settings before = present_settings();
   SettingChanges changes;
   for (const SettingRow& row : setting_table()) {
     read_flag(arguments, row, changes);
     read_device_flags(arguments, row, changes);
   }
-  if (to_upper(unwrap(arguments.value("group").value_or(variable("GPUCAP_GROUP")))) == "AUTO") {
-    changes.set["GPUCAP_GROUP"] = fmt::format("auto-{:08x}", std::random_device{}());
-  }
+  Wishes wishes = {
+      .cap = std::ranges::any_of(changes.set, [](const auto& flag) { return is_cap(flag.first); }),
+      .new_group = to_upper(unwrap(arguments.value("group").value_or(before.group))) == "AUTO",
+      .queue = arguments.has("queue")};
+  wishes.named_group = arguments.has("group") && !wishes.new_group;
+  if (wishes.new_group) changes.set["GPUCAP_GROUP"] = new_group_name("auto-");
+
   changes.unset = conflicting_variables(changes);
+  std::map<std::string, std::string> replaced;
   for (const std::string& name : changes.unset) {
-    complain(fmt::format("the cap given here replaces {}={} from the environment", name,
-                         variable(name.c_str())));
+    replaced[name] = variable(name.c_str());
     unsetenv(name.c_str());
   }
   for (const auto& [name, value] : changes.set) setenv(name.c_str(), value.c_str(), 1);
 
-  size_t mistakes = 0;
-  for (const SettingProblem& problem : parse_settings(environ).problems) {
-    const bool stops = problem.severity != SettingSeverity::warning;
-    mistakes += stops;
-    complain((changes.set.contains(problem.variable) ? "" : "in the environment, ") +
-             (stops ? problem.finding : problem.message()));
+  const Settings after = present_settings();
+  check_problems(after, changes, target);
+  const bool still_holds = pass_limits_on(before, after, wishes, target, changes);
+  for (const auto& [name, value] : replaced) {
+    if (!still_holds || !is_cap(name))
+      complain(fmt::format("the cap given here replaces {}={} from the environment", name, value));
   }
-  if (mistakes == 0) return changes;
-  throw Failure(kBadUsage, "stopped because of " + count_of(mistakes, "bad setting"));
+  return changes;
 }
 
 }  // namespace gpucap::cli

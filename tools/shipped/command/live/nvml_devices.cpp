@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <nvml.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 
@@ -27,22 +28,24 @@ bool add_processes(const SharedLibrary& nvml, const std::string& function, nvmlD
   return listed.has_value();
 }
 
+const SharedLibrary& cuda_driver() {
+  static const SharedLibrary cuda("libcuda.so.1");
+  return cuda;
+}
+
 // This makes no context, and so takes none of the device's memory.
 void ask_cuda(DeviceInfo& device) {
-  static const SharedLibrary cuda("libcuda.so.1");
-  int count = 0;
-  if (GPUCAP_CALL(cuda, cuInit, 0) == CUDA_SUCCESS) GPUCAP_CALL(cuda, cuDeviceGetCount, &count);
-  for (int ordinal = 0; ordinal < count; ++ordinal) {
-    CUuuid uuid{};
-    std::size_t total = 0;
-    int integrated = 0;
-    GPUCAP_CALL(cuda, cuDeviceGetUuid_v2, &uuid, ordinal);
-    if (format_uuid(std::bit_cast<Uuid>(uuid)) != device.uuid) continue;
-    if (GPUCAP_CALL(cuda, cuDeviceTotalMem_v2, &total, ordinal) == CUDA_SUCCESS)
-      device.total = total;
-    GPUCAP_CALL(cuda, cuDeviceGetAttribute, &integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED, ordinal);
-    device.is_integrated = integrated != 0;
-  }
+  const std::vector<std::string> uuids = cuda_device_uuids();
+  const auto found = std::find(uuids.begin(), uuids.end(), device.uuid);
+  if (found == uuids.end()) return;
+  const auto ordinal = static_cast<int>(found - uuids.begin());
+  std::size_t total = 0;
+  int integrated = 0;
+  if (GPUCAP_CALL(cuda_driver(), cuDeviceTotalMem_v2, &total, ordinal) == CUDA_SUCCESS)
+    device.total = total;
+  GPUCAP_CALL(cuda_driver(), cuDeviceGetAttribute, &integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED,
+              ordinal);
+  device.is_integrated = integrated != 0;
 }
 
 DeviceInfo describe(const SharedLibrary& nvml, nvmlDevice_t handle, int index) {
@@ -62,6 +65,7 @@ DeviceInfo describe(const SharedLibrary& nvml, nvmlDevice_t handle, int index) {
   if (GPUCAP_CALL(nvml, nvmlDeviceGetMemoryInfo_v2, handle, &detailed) == NVML_SUCCESS) {
     device.total = detailed.total;
     device.used = detailed.used;
+    device.reserved = detailed.reserved;
   } else if (GPUCAP_CALL(nvml, nvmlDeviceGetMemoryInfo, handle, &plain) == NVML_SUCCESS) {
     device.total = plain.total;
     device.used = plain.used;
@@ -92,6 +96,21 @@ std::vector<nvmlDevice_t> mig_instances(const SharedLibrary& nvml, nvmlDevice_t 
 
 }  // namespace
 
+std::vector<std::string> cuda_device_uuids() {
+  const SharedLibrary& cuda = cuda_driver();
+  int count = 0;
+  if (GPUCAP_CALL(cuda, cuInit, 0) == CUDA_SUCCESS) GPUCAP_CALL(cuda, cuDeviceGetCount, &count);
+  std::vector<std::string> uuids;
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    CUuuid uuid{};
+    // The first version names a MIG instance's parent, and is all that an old driver has.
+    if (GPUCAP_CALL(cuda, cuDeviceGetUuid_v2, &uuid, ordinal) != CUDA_SUCCESS)
+      cuda.call<CUresult(CUuuid*, CUdevice)>("cuDeviceGetUuid", &uuid, ordinal);
+    uuids.push_back(format_uuid(std::bit_cast<Uuid>(uuid)));
+  }
+  return uuids;
+}
+
 Nvml::Nvml() : problem_(library_.error()) {
   if (!library_) return;
   const int status = GPUCAP_CALL(library_, nvmlInit_v2);
@@ -99,6 +118,10 @@ Nvml::Nvml() : problem_(library_.error()) {
   auto* explain = library_.find<decltype(nvmlErrorString)>("nvmlErrorString");
   problem_ = explain != nullptr && status > 0 ? explain(static_cast<nvmlReturn_t>(status))
                                               : "nvmlInit failed";
+}
+
+Nvml::~Nvml() {
+  if (problem_.empty()) GPUCAP_CALL(library_, nvmlShutdown);
 }
 
 std::string Nvml::driver_version() const {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/no_copy.h"
 #include "base/quantity.h"
 #include "common/shared_library.h"
 
@@ -18,11 +19,16 @@ struct DeviceInfo {
   std::optional<Bytes> total, used;
   std::map<std::int64_t, std::optional<Bytes>> processes;  // WSL2 gives no sizes.
   bool is_integrated = false;  // NVML then has no figures for it, and `used` is its processes' sum.
+  Bytes reserved = 0;  // The part of `total` that the driver keeps for itself, where NVML says.
 };
 
-class Nvml {
+// The UUID of each device that CUDA shows to this process, by ordinal. It makes no context.
+std::vector<std::string> cuda_device_uuids();
+
+class Nvml : NoCopy {
  public:
   Nvml();
+  ~Nvml();
 
   // Why there is no NVML; empty when there is.
   const std::string& problem() const { return problem_; }

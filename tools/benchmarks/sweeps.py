@@ -1,0 +1,120 @@
+"""Measures `gpucap run --queue` on two simulated cards of 8 GiB."""
+
+import os
+import random
+import signal
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+Row = tuple[str, float, float, str]  # what, result, the most allowed, unit
+Job = subprocess.Popen[bytes]
+
+CONTEXT_MIB = 300
+
+
+class Server:
+    def __init__(self, build: Path, folder: str) -> None:
+        self.build = build
+        self.folder = Path(folder)
+        self.environment = {
+            "LD_LIBRARY_PATH": str(build / "sim"),
+            "GPUSIM_CARD": f"{folder}/card",
+            "GPUSIM_DEVICES": "8G,8G",
+            "GPUCAP_STATE_DIR": folder,
+            "GPUCAP_RESERVE": "0",
+        }
+
+    def start(self, cap_mib: int, milliseconds: int, device: int | None = None) -> Job:
+        """Queues a trial that takes its whole cap, or starts it on a device that was worked out."""
+        flags = [f"--limit={cap_mib}M", *(["--queue"] if device is None else [])]
+        trial = self.build / "tools/benchmarks/bench_trial"
+        size = (cap_mib - CONTEXT_MIB) // 8 * 8
+        chosen = {} if device is None else {"CUDA_VISIBLE_DEVICES": str(device)}
+        return subprocess.Popen(
+            [self.build / "bin/gpucap", "run", *flags, trial, str(size), str(milliseconds)],
+            env=self.environment | chosen,
+            stderr=subprocess.DEVNULL,
+        )
+
+    def waiting(self) -> int:
+        return len(list(self.folder.glob("shared/waiting-*")))
+
+
+@contextmanager
+def new_server(build: Path) -> Iterator[Server]:
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        yield Server(build, folder)
+
+
+def sweep_seconds(build: Path, queued: bool) -> float:
+    """Twelve trials of 2.25 GiB and 3 s. By hand, each card has three slots of two trials."""
+    with new_server(build) as server, ThreadPoolExecutor(12) as slots:
+
+        def run_slot(slot: int) -> int:
+            turns, device = (1, None) if queued else (2, slot % 2)
+            return sum(server.start(2304, 3000, device).wait() != 0 for _ in range(turns))
+
+        start = time.perf_counter()
+        if sum(slots.map(run_slot, range(12 if queued else 6))):
+            raise SystemExit("a trial of the sweep failed")
+        return time.perf_counter() - start
+
+
+def waiters_cpu_seconds(jobs: list[Job]) -> float:
+    return sum(int(Path(f"/proc/{job.pid}/schedstat").read_text().split()[0]) for job in jobs) / 1e9
+
+
+def crowd_rows(build: Path) -> Iterator[Row]:
+    """A thousand jobs of mixed sizes wait behind two that fill the cards, and then run."""
+    rng = random.Random(1)
+    with new_server(build) as server:
+        blockers = [server.start(8000, 1_000_000) for _ in range(2)]
+        time.sleep(1)
+        jobs = [server.start(rng.choice([1024, 2304, 4096, 7168]), 100) for _ in range(1000)]
+        while server.waiting() < len(jobs):
+            time.sleep(0.5)
+        time.sleep(5)
+
+        killed = set()
+        start, used = time.perf_counter(), waiters_cpu_seconds(jobs)
+        for job in rng.sample(jobs, 30):
+            os.kill(job.pid, signal.SIGKILL)  # It stays a zombie, whose time can still be read.
+            killed.add(job)
+            time.sleep(1)
+        share = (waiters_cpu_seconds(jobs) - used) / (time.perf_counter() - start)
+        yield "1,000 waiting jobs, one killed each second", 100 * share, 5, "% of a core"
+
+        start = time.perf_counter()
+        blockers[0].kill()
+        waiting = sum(job not in killed for job in jobs)
+        while not any(job.poll() == 0 for job in jobs[:50]):
+            time.sleep(0.01)
+        yield "from a kill to the end of the next 0.1 s job", time.perf_counter() - start, 1, "s"
+
+        blockers[1].kill()
+        deadline = time.perf_counter() + waiting
+        while (
+            alive := [job for job in jobs if job.poll() is None]
+        ) and time.perf_counter() < deadline:
+            for job in rng.choice(alive[:6]), rng.choice(alive):
+                job.kill()
+                killed.add(job)
+            time.sleep(0.5)
+        for job in alive:
+            job.kill()
+        failed = [job for job in jobs if job.wait() != 0 and job not in killed]
+        yield "of those jobs, overbooked or starved", len(failed), 0, ""
+        for job in blockers:
+            job.wait()
+
+
+def queue_rows(build: Path) -> Iterator[Row]:
+    ratios = (sweep_seconds(build, True) / sweep_seconds(build, False) for _ in range(3))
+    yield "a queued sweep against slots by hand", statistics.median(ratios), 1.15, "times"
+    yield from crowd_rows(build)

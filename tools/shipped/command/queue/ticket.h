@@ -1,0 +1,42 @@
+// A job's own two notices: the one that holds its place, and the one that reserves its room.
+#pragma once
+
+#include "state/shared_folder.h"
+
+namespace gpucap::cli {
+
+// A waiter renews its notice at least this often, and one that has not for much longer is stopped.
+inline constexpr Millis kRenewalInterval = 5000;
+
+// The name of a waiter's other notice.
+std::string running_name(const std::string& waiting_name);
+
+class Ticket : NoCopy {
+ public:
+  // Throws if the folder cannot be written.
+  Ticket(const Settings& settings, Notice request);
+  ~Ticket();
+
+  // Their names sort in the order of the queue.
+  [[nodiscard]] const Notice& request() const { return request_; }
+  [[nodiscard]] const SharedFolder& folder() const { return *folder_; }
+
+  // Shows that the job still waits, and posts it again if its notice has been deleted.
+  void renew();
+
+  // Posts a reservation, which lasts until this process ends or calls cancel().
+  Notice reserve(std::vector<NoticeDevice> devices);
+  void cancel();
+
+ private:
+  void post();
+  [[nodiscard]] int create(const Notice& notice, SharedFolder::Lock lock) const;
+
+  const Settings& settings_;
+  Notice request_;
+  std::optional<SharedFolder> folder_;
+  std::optional<Descriptor> waiting_;
+  int reservation_ = -1;  // left open for the command
+};
+
+}  // namespace gpucap::cli
