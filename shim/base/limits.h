@@ -47,9 +47,9 @@ struct Cap {
   [[nodiscard]] std::string describe() const;  // "group sweep's cap of 4.00 GiB (GPUCAP_LIMIT=4G)"
 };
 
-// Of two that are equal, one that is set is the lower.
+// Any cap is lower than none, even a quota for all devices that is larger than this one.
 inline bool is_lower(const Cap& a, const Cap& b) {
-  return std::pair(a.bytes, !a.is_set()) < std::pair(b.bytes, !b.is_set());
+  return std::pair(!a.is_set(), a.bytes) < std::pair(!b.is_set(), b.bytes);
 }
 
 // A cap for all devices, and those that replace it on single ones.
@@ -85,7 +85,8 @@ struct LimitUse {
 
 // The one that leaves the least room.
 inline LimitUse tightest_of(const std::vector<LimitUse>& uses) {
-  return std::ranges::min(uses, {}, &LimitUse::room);
+  return std::ranges::min(
+      uses, {}, [](const LimitUse& use) { return std::pair(!use.cap.is_set(), use.room()); });
 }
 
 }  // namespace gpucap

@@ -29,7 +29,10 @@ void nest_caps(const Caps& group_cap, const std::vector<Settings>& within, Setti
   for (const Settings& level : within) {
     const bool is_asked = static_cast<const Caps&>(level) == asked;
     const Caps& caps = is_asked ? asked : level;
-    if (!level.group.empty() && !settings.group.empty()) {
+    // A process that had two slots in one group would count itself.
+    const bool is_repeated = std::ranges::any_of(
+        groups, [&](const Limit& outer) { return to_upper(outer.name) == to_upper(level.group); });
+    if (!level.group.empty() && !settings.group.empty() && !is_repeated) {
       groups.insert(groups.begin(), {LimitKind::group, level.group, {caps}});
       is_launchers_group |= to_upper(level.group) == to_upper(settings.group);
       is_launchers_cap |= is_asked;

@@ -78,7 +78,7 @@ class FileReader {
   void complain(const std::string& place, std::string_view line, const char* problem,
                 bool breaks_cap) {
     file_.problems.push_back(
-        {place, place + ": " + std::string(line.substr(0, 80)) + ": " + problem,
+        {place, place + ": " + std::string(line.substr(0, kLongestQuotedLine)) + ": " + problem,
          breaks_cap ? SettingSeverity::broken_cap : SettingSeverity::warning, place});
   }
 

@@ -9,6 +9,8 @@
 
 namespace gpucap {
 
+inline constexpr size_t kLongestQuotedLine = 120;  // of a file, in a message
+
 struct SettingLine {
   std::string name, value;
   std::string place = {};  // "/etc/gpucap.conf:3"; empty in the environment

@@ -49,6 +49,14 @@ std::vector<std::string_view> setting_names() {
   return names;
 }
 
+// A file of some other kind, given by mistake, has a problem in every line.
+void keep_worst(std::vector<SettingProblem>& problems) {
+  constexpr size_t kMostForOneFile = 20;
+  if (problems.size() <= kMostForOneFile) return;
+  std::ranges::stable_sort(problems, std::greater(), &SettingProblem::severity);
+  problems.resize(kMostForOneFile);
+}
+
 class Parser {
  public:
   // `origin` follows each cap in messages, unless its line has a place.
@@ -56,8 +64,10 @@ class Parser {
 
   void read_file(const SettingsFile& file) {
     settings_.files.push_back(file.path);
-    settings_.problems.insert(settings_.problems.end(), file.problems.begin(), file.problems.end());
+    std::vector<SettingProblem> earlier = std::exchange(settings_.problems, file.problems);
     read_source(file.layers);
+    keep_worst(settings_.problems);
+    settings_.problems.insert(settings_.problems.begin(), earlier.begin(), earlier.end());
     // A file's quota is always the whole user's.
     std::string name = std::exchange(settings_.quota_name, "");
     keep_quotas(settings_, file.is_system_wide, settings_);
@@ -170,9 +180,10 @@ class Parser {
   static void complain(Settings& into, const SettingLine& line, const std::string& problem,
                        SettingSeverity severity) {
     if (problem.empty()) return;
-    const std::string place = line.place.empty() ? "" : line.place + ": ";
-    into.problems.push_back(
-        {line.name, place + line.name + "=" + line.value + ": " + problem, severity, line.place});
+    const std::string text = line.name + "=" + line.value;
+    const std::string quoted =
+        line.place.empty() ? text : line.place + ": " + text.substr(0, kLongestQuotedLine);
+    into.problems.push_back({line.name, quoted + ": " + problem, severity, line.place});
   }
 
   const char* origin_;
@@ -203,7 +214,9 @@ std::vector<Cap> Settings::caps_for(int ordinal, Bytes total) const {
 }
 
 Cap Settings::cap_for(int ordinal, Bytes total) const {
-  return std::ranges::min(caps_for(ordinal, total), is_lower);
+  Cap lowest = std::ranges::min(caps_for(ordinal, total), is_lower);
+  lowest.bytes = std::min(lowest.bytes, total);
+  return lowest;
 }
 
 bool may_be_setting(const char* entry) {

@@ -136,7 +136,7 @@ class Allocator::SlowPath {
         .is_managed = request_.kind == Kind::managed,
         .needed = request_.most_growth(),
         .device_free = by_cap ? std::nullopt : parts_.registry.free_memory(device_)};
-    failure_.exceeds_cap = request_.size > parts_.ledger.usage(request_.device).cap.bytes;
+    failure_.exceeds_cap = request_.size > parts_.ledger.usage(request_.device).cap_on_device();
     if (!by_cap && parts_.configuration.settings().wait && !std::exchange(asked_for_retry_, true))
       failure_.caller_will_retry = caching_allocator() && !parts_.reporter.is_retry(request_.size);
   }

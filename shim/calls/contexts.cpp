@@ -64,7 +64,7 @@ Context Contexts::adopt(Device& device, CUcontext handle, const Baseline& before
                       .bytes = cost});
     if (outer_calls.creation) outer_calls.creation->context_cost += cost;
     held_reserve.adjust(device);
-    watcher.start();
+    best_effort([&] { watcher.start(); });
     return context;
   }
   const auto is_measured = [&] {
@@ -129,6 +129,7 @@ Status Contexts::create(const char* api, int ordinal, CUcontext* out, bool prima
 }
 
 Status Contexts::destroy(CUcontext handle, const std::function<Status()>& call) const {
+  const Trimmer::Excluded no_trim(watcher.trimmer());
   if (const auto listed = registry.find_context(handle)) measure_before_end(listed->device);
   const Context context = registry.take_context(handle);
   Finally keep([&] { registry.put_back(context); });
@@ -142,6 +143,7 @@ Status Contexts::destroy(CUcontext handle, const std::function<Status()>& call) 
 // A primary context keeps its handle for good, so here it may stay listed during the call.
 Status Contexts::end_primary(int ordinal, bool is_reset,
                              const std::function<Status()>& call) const {
+  const Trimmer::Excluded no_trim(watcher.trimmer());
   measure_before_end(ordinal);
   const Status status = call();
   const Device* device = status == CUDA_SUCCESS ? registry.find(ordinal) : nullptr;

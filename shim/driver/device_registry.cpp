@@ -39,6 +39,12 @@ std::vector<Device*> DeviceRegistry::devices() const {
   return found;
 }
 
+std::vector<Device*> DeviceRegistry::devices_with_context() {
+  std::vector<Device*> found = devices();
+  std::erase_if(found, [&](const Device* device) { return !has_context(device->ordinal); });
+  return found;
+}
+
 NvmlDevice* DeviceRegistry::find_in_nvml(Device& device) {
   return device.nvml ? device.nvml.load() : publish(device.nvml, nvml.find(device.uuid));
 }

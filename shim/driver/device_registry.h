@@ -40,6 +40,7 @@ class DeviceRegistry {
   Device* find(int ordinal);
   // Those that have been found.
   std::vector<Device*> devices() const;
+  std::vector<Device*> devices_with_context();
   // Null without NVML. It may use the loader.
   NvmlDevice* find_in_nvml(Device& device);
   // The whole device's memory, by the driver if there is a context and otherwise by NVML.

@@ -32,7 +32,7 @@ GroupLink* Budget::outdated_link() const {
 Bytes Budget::others() const {
   Bytes most = 0;
   for (const Bound& bound : bounds_) {
-    if (bound.link)
+    if (bound.link && bound.cap.is_set() == limits_.cap.is_set())
       most =
           std::max(most, saturating_sub(bound.link->others() + limits_.cap.bytes, bound.cap.bytes));
   }

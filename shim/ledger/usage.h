@@ -10,10 +10,11 @@ namespace gpucap {
 
 struct DeviceLimits {
   Bytes total = 0;
-  Cap cap;                          // the lowest of the process's limits
+  Cap cap;                          // the lowest limit; a quota for all devices may exceed `total`
   std::optional<Bytes> reserve;     // as set by the user
   bool has_default_reserve = true;  // false where caches can be released instead
 
+  [[nodiscard]] Bytes cap_on_device() const { return std::min(cap.bytes, total); }
   [[nodiscard]] Bytes reserve_in_force() const {
     if (reserve) return std::min(*reserve, cap.bytes);
     return has_default_reserve ? default_reserve(cap.bytes) : 0;
@@ -69,7 +70,7 @@ struct Usage : DeviceLimits {
     return std::min(room(true), device_free) + held_reserve;
   }
   // A cap that is broken or rounds to nothing reads as the device, since hosts divide by the total.
-  [[nodiscard]] Bytes visible_total() const { return cap.bytes ? cap.bytes : total; }
+  [[nodiscard]] Bytes visible_total() const { return cap.bytes ? cap_on_device() : total; }
 
   // The lowest cap under which the run so far would have met no refusal.
   [[nodiscard]] Bytes sufficient_cap() const {

@@ -42,10 +42,9 @@ void Memberships::refresh(const std::function<void()>& republish) {
   for_each([&](Membership& each) { each.refresh(republish); });
 }
 
-bool Memberships::is_any_file_deleted() {
+bool Memberships::is_stale() {
   bool found = false;
-  for_each(
-      [&](const Membership& each) { found |= each.file() && each.file()->newest().is_deleted(); });
+  for_each([&](Membership& each) { found |= each.is_stale(); });
   return found;
 }
 

@@ -20,7 +20,7 @@ class Memberships {
   [[nodiscard]] Membership* for_limit(size_t index) const;
   // As in Membership.
   void refresh(const std::function<void()>& republish);
-  [[nodiscard]] bool is_any_file_deleted();
+  bool is_stale();
 
  private:
   template <typename Visit>

@@ -24,12 +24,15 @@ Environment lost_by_clearing(const Environment& environment, const Environment& 
   return lost;
 }
 
+// The two folders lead to the user's settings file.
+bool is_relevant(const char* entry) {
+  return may_be_setting(entry) || strncmp(entry, "HOME=", 5) == 0 ||
+         strncmp(entry, "XDG_CONFIG_HOME=", 16) == 0;
+}
+
 Environment variables(const Environment& environment, const Environment& /*earlier*/) {
   Environment relevant = environment;
-  std::erase_if(relevant, [](const std::string& entry) {
-    return !may_be_setting(entry.c_str()) && !entry.starts_with("HOME=") &&
-           !entry.starts_with("XDG_CONFIG_HOME=");
-  });
+  std::erase_if(relevant, [](const std::string& entry) { return !is_relevant(entry.c_str()); });
   return relevant;
 }
 
@@ -51,7 +54,7 @@ void remember_settings_at_load() {
   for (char** entry = environ; entry && *entry; ++entry) {
     if (**entry == 'L' && std::string_view(*entry).starts_with("LD_PRELOAD="))
       sign_of_clearing = "LD_PRELOAD";
-    const size_t size = may_be_setting(*entry) ? strlen(*entry) + 1 : 0;
+    const size_t size = is_relevant(*entry) ? strlen(*entry) + 1 : 0;
     if (size == 0 || used + size >= sizeof entries_at_load) continue;
     memcpy(entries_at_load + used, *entry, size);
     used += size;

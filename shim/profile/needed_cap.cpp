@@ -55,9 +55,9 @@ Bytes cap_for_pool(const Usage& usage, const Framework& framework, const PoolFac
     return pool_under(cap, usage, framework, pool, largest_tensor) >= wanted;
   };
   Bytes cap = kStep;
-  while (cap < usage.cap.bytes && !(fits(cap - kStep) && fits(cap) && fits(cap + kStep)))
+  while (cap < usage.cap_on_device() && !(fits(cap - kStep) && fits(cap) && fits(cap + kStep)))
     cap += kStep;
-  return std::min(cap, usage.cap.bytes);
+  return std::min(cap, usage.cap_on_device());
 }
 
 }  // namespace gpucap

@@ -92,7 +92,7 @@ Event Profiler::describe(const DeviceProfile& profile, bool is_final) {
     const bool is_alone = profile.pools.size() == 1 && !tensors.peak();
     event.sufficient_cap =
         is_alone ? cap_for_pool(usage, *framework, pool.facts, used, pool.largest_tensor)
-                 : usage.cap.bytes;
+                 : usage.cap_on_device();
   }
   add_blocks(profile, fixed, most, event);
 

@@ -5,7 +5,7 @@
 namespace gpucap {
 
 std::optional<Deadlock> find_deadlock(std::span<const Notice> waiters, const Uuid& uuid,
-                                      Bytes device_total) {
+                                      Bytes device_total, std::optional<Bytes> device_free) {
   const auto age = [](const Notice& notice) { return std::pair(notice.start_ticks, notice.pid); };
   Deadlock found = {};
   Bytes least_wanted = kHuge;
@@ -19,7 +19,12 @@ std::optional<Deadlock> find_deadlock(std::span<const Notice> waiters, const Uui
     found.held += device->used;
     if (!found.youngest || age(waiter) > age(*found.youngest)) found.youngest = &waiter;
   }
-  const bool is_stuck = found.waiters > 1 && found.held + least_wanted > device_total;
+  // Less than any job's context belongs to the driver or a display, and will not come back.
+  constexpr Bytes kNoJob = 64 * kMiB;
+  const Bytes not_theirs = saturating_sub(device_total, found.held);
+  const Bytes best_case =
+      device_free && not_theirs < *device_free + kNoJob ? *device_free : not_theirs;
+  const bool is_stuck = found.waiters > 1 && least_wanted > best_case;
   return is_stuck ? std::optional(found) : std::nullopt;
 }
 

@@ -15,6 +15,6 @@ struct Deadlock {
 
 // Finds one if none of the waiters would fit, even after everyone else had left the device.
 std::optional<Deadlock> find_deadlock(std::span<const Notice> waiters, const Uuid& uuid,
-                                      Bytes device_total);
+                                      Bytes device_total, std::optional<Bytes> device_free);
 
 }  // namespace gpucap

@@ -93,7 +93,9 @@ bool must_give_way(const Turn& turn, const Notice& own) {
   const SharedFolder folder(turn.parts.configuration.settings(), SharedFolder::IfMissing::leave);
   std::vector<Notice> waiters = folder.read_all(folder.names(), kBlockedNotice);
   std::erase_if(waiters, [](const Notice& waiter) { return waiter.uid != geteuid(); });
-  const auto deadlock = find_deadlock(waiters, turn.device.uuid, turn.device.total);
+  if (waiters.size() < 2) return false;
+  const auto deadlock = find_deadlock(waiters, turn.device.uuid, turn.device.total,
+                                      turn.parts.registry.free_memory(turn.device));
   if (!deadlock || deadlock->youngest->pid != own.pid ||
       deadlock->youngest->pid_namespace != own.pid_namespace)
     return false;

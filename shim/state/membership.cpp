@@ -180,6 +180,23 @@ std::unique_ptr<GroupLink> Membership::link(int ordinal, const Uuid& uuid, Bytes
   return link;
 }
 
+bool Membership::is_stale() {
+  if (!file()) return false;
+  const StateFile& newest = file()->newest();
+  if (newest.is_deleted()) return true;
+  if (newest.group().empty()) return false;
+  constexpr size_t kSlotsPerLook = 16;
+  const size_t slots = newest.layout().slots_in_use();
+  for (size_t i = 0; i < std::min(slots, kSlotsPerLook); ++i) {
+    const state::Slot& slot = newest.layout().slots[next_to_check_++ % slots];
+    if (slot.token && slot.pid_namespace == newest.slot().pid_namespace &&
+        (is_whole_user(newest.group()) || slot.in_group(newest.group())) &&
+        getpgid(static_cast<pid_t>(slot.pid)) < 0 && errno == ESRCH)
+      return true;
+  }
+  return false;
+}
+
 void Membership::refresh(const std::function<void()>& republish) {
   StateFile* first = file();
   if (!first) return;

@@ -24,10 +24,14 @@ class Membership {
   // Lets dead members of the group go, and moves to a new state file if this one has been deleted.
   // `republish` must make each link scan the file again.
   void refresh(const std::function<void()>& republish);
+  // Whether refresh() is known to have work. It opens nothing, and looks at a few members each
+  // time. Only one thread may call it.
+  bool is_stale();
 
  private:
   Log& log_;
   std::atomic<StateFile*> file_{nullptr};  // never freed, like the rest of the process's state
+  size_t next_to_check_ = 0;
 };
 
 }  // namespace gpucap

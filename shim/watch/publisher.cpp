@@ -18,7 +18,6 @@ void Publisher::publish(Millis quiet) {
   if (!file) return;
   const std::lock_guard locked(mutex_);
   if (!notice_.pid) notice_ = Notice::about_this_process();
-  read_caches(quiet);
   notice_.nvml_pid = parts_.identity.pid();
   notice_.since = wall_now() - quiet;
   notice_.devices.clear();
@@ -42,35 +41,41 @@ void Publisher::post(const StateFile& file) {
   }
 }
 
+// A signal handler that calls exit may have interrupted publish().
 void Publisher::withdraw() {
+  if (const std::unique_lock locked{mutex_, std::try_to_lock}) posted_.reset();
+}
+
+void Publisher::set_caches(std::map<int, Bytes> caches) {
   const std::lock_guard locked(mutex_);
-  posted_.reset();
+  caches_ = std::move(caches);
 }
 
 void Publisher::forget_caches() {
-  const std::lock_guard locked(mutex_);
-  caches_.clear();
+  set_caches({});
   next_reading_ = 0;
 }
 
 // The framework is asked only while the process is idle, and after the first few times rarely.
+// mutex_ is not held meanwhile: a thread that makes a context inside the allocator publishes too.
 void Publisher::read_caches(Millis quiet) {
   constexpr Millis kIdle = 400, kSoon = 2000, kRarely = 30'000;
   constexpr uint64_t kFirstFew = 30;
-  if (quiet < kIdle) return caches_.clear();
+  if (quiet < kIdle) return set_caches({});
   const Framework* framework = parts_.callers.cache_in_use();
-  if (!framework || !framework->cache.read_figures || !running_python() ||
-      steady_now() < next_reading_ || parts_.registry.captures.any())
+  if (!framework || !running_python() || steady_now() < next_reading_ ||
+      parts_.registry.captures.any())
     return;
   next_reading_ = steady_now() + (++readings_ < kFirstFew ? kSoon : kRarely);
   const NoFork no_fork;  // a child must not inherit the allocator's lock while it is held
-  for (const Device* device : parts_.registry.devices()) {
-    if (!parts_.registry.has_context(device->ordinal)) continue;
+  std::map<int, Bytes> caches;
+  for (const Device* device : parts_.registry.devices_with_context()) {
     call_host([&] {
       if (const auto figures = framework->cache.read_figures(device->ordinal))
-        caches_[device->ordinal] = figures->idle;
+        caches[device->ordinal] = figures->idle;
     });
   }
+  set_caches(std::move(caches));
 }
 
 NoticeDevice Publisher::describe(const Device& device) const {

@@ -16,11 +16,13 @@ class Publisher {
   // `quiet` is the time since the process's last GPU work.
   void publish(Millis quiet);
   void withdraw();
-  // After a trim.
+
+  // Only the watcher's thread calls these. The first may wait for a framework's lock.
+  void read_caches(Millis quiet);
   void forget_caches();
 
  private:
-  void read_caches(Millis quiet);
+  void set_caches(std::map<int, Bytes> caches);
   [[nodiscard]] NoticeDevice describe(const Device& device) const;
   void post(const StateFile& file);
 
@@ -32,6 +34,7 @@ class Publisher {
   std::optional<PostedNotice> posted_;
   Millis next_post_ = 0;
   std::map<int, Bytes> caches_;  // of the framework, by device
+
   Millis next_reading_ = 0;
   uint64_t readings_ = 0;
 };

@@ -2,8 +2,10 @@
 
 #include <sys/stat.h>
 
+#include "base/text.h"
 #include "driver/activity.h"
-#include "measure/device_event.h"
+#include "os/clock.h"
+#include "state/shared_folder.h"
 
 namespace gpucap {
 namespace {
@@ -39,23 +41,23 @@ void Watcher::start() {
   pthread_setname_np(thread, "gpucap");
   pthread_detach(thread);
   is_running_ = true;
-  if (StateFile* file = memberships_.own().file()) file->own().trim_state = state::TrimState::ready;
+  set_trim_state(state::TrimState::ready);
+}
+
+void Watcher::set_trim_state(state::TrimState state) const {
+  if (StateFile* file = memberships_.own().file()) file->own().trim_state = state;
 }
 
 // A release that is under way must end before the host's libraries are torn down.
 void Watcher::stop() {
-  is_stopped_ = true;
+  if (is_stopped_.exchange(true)) return;
   if (wait_until(steady_now() + 1000, [&] { return !is_in_round_; })) publisher_.withdraw();
 }
 
 bool Watcher::has_seen_work() const { return is_active || has_seen_work_; }
 
 bool Watcher::is_needed() const {
-  const auto has_context = [&](const Device* device) {
-    return parts_.registry.has_context(device->ordinal);
-  };
-  return !is_stopped_ && std::ranges::any_of(parts_.registry.devices(), has_context) &&
-         !is_last_thread();
+  return !is_stopped_ && !parts_.registry.devices_with_context().empty() && !is_last_thread();
 }
 
 void Watcher::run() {
@@ -67,6 +69,10 @@ void Watcher::run() {
       if (!is_stopped_) make_round();
       const std::lock_guard locked(starting_);
       goes_on = is_running_ = is_needed();
+      if (goes_on || is_stopped_) return;
+      // The last context may have ended during the round, and nobody is left to answer.
+      set_trim_state(state::TrimState::unsupported);
+      publisher_.publish(steady_now() - last_work_);
     });
     is_in_round_ = false;
   }
@@ -74,9 +80,10 @@ void Watcher::run() {
 
 void Watcher::make_round() {
   note_activity();
-  if (memberships_.is_any_file_deleted()) parts_.accounts.refresh_memberships();
+  if (memberships_.is_stale()) parts_.accounts.refresh_memberships();
   answer_trim_request();
   trim_if_idle();
+  publisher_.read_caches(steady_now() - last_work_);
   publisher_.publish(steady_now() - last_work_);
 }
 
@@ -94,9 +101,11 @@ void Watcher::answer_trim_request() {
   if (!file) return;
   state::Slot& slot = file->own();
   const uint32_t asked = slot.trims_asked;
-  const bool is_done = asked == slot.trims_done || trim("as asked");
-  slot.trim_state = is_done ? state::TrimState::ready : state::TrimState::capturing;
-  if (is_done) slot.trims_done = asked;
+  const Trimmer::Outcome outcome =
+      asked == slot.trims_done ? Trimmer::Outcome::done : trim(Trimmer::Request::asked, "as asked");
+  slot.trim_state =
+      outcome == Trimmer::Outcome::capturing ? state::TrimState::capturing : state::TrimState::ready;
+  if (outcome == Trimmer::Outcome::done) slot.trims_done = asked;
 }
 
 void Watcher::trim_if_idle() {
@@ -105,49 +114,33 @@ void Watcher::trim_if_idle() {
   if (!patience || quiet < kRound / 2) return;
   if (last_trim_ > last_work_ && now - last_trim_ < kTimeBetweenTrims) return;
   if (quiet >= patience) {
-    trim("after " + format_duration(quiet) + " with no GPU work (GPUCAP_IDLE)");
+    trim(Trimmer::Request::if_idle, "after " + format_duration(quiet) + " with no GPU work (GPUCAP_IDLE)");
   } else if (quiet >= kShortestIdleness && is_anyone_waiting()) {
-    trim("for a waiting job (GPUCAP_IDLE)");
+    trim(Trimmer::Request::if_idle, "for a waiting job (GPUCAP_IDLE)");
   }
 }
 
 bool Watcher::is_anyone_waiting() const {
   const SharedFolder folder(parts_.configuration.settings(), SharedFolder::IfMissing::leave);
   const std::vector<std::string> names = folder.names();
+  const std::vector<Device*> devices = parts_.registry.devices_with_context();
   for (const std::string_view kind : {kBlockedNotice, kWaitingNotice}) {
     for (const Notice& waiter : folder.read_all(names, kind, kMostWaitersRead)) {
-      for (const Device* device : parts_.registry.devices()) {
-        if (waiter.device(device->uuid) && parts_.registry.has_context(device->ordinal))
-          return true;
-      }
+      if (std::ranges::any_of(devices, [&](auto* device) { return waiter.device(device->uuid); }))
+        return true;
     }
   }
   return false;
 }
 
-bool Watcher::trim(const std::string& reason) {
-  if (parts_.registry.captures.any()) return false;
-  last_trim_ = steady_now();
-  for (const Device* device : parts_.registry.devices()) {
-    if (!parts_.registry.has_context(device->ordinal)) continue;
-    // No attempt ever succeeds, so every remedy has its turn.
-    Failure wish = {.operation = Operation::trim,
-                    .api = "",
-                    .device = device->ordinal,
-                    .status = CUDA_ERROR_OUT_OF_MEMORY,
-                    .cause = Cause::cap};
-    recovery_.retry_with_remedies(wish, [] {});
-    if (wish.releases.empty()) continue;
-    Event event = device_event(parts_.ledger, *device, "trimmed");
-    event.releases = wish.releases;
-    event.released = wish.released();
-    event.message =
-        strf("gave %s back on GPU %d, ", format_size(wish.released()).c_str(), device->ordinal) +
-        reason;
-    parts_.log.write(LogLevel::info, std::move(event));
+Trimmer::Outcome Watcher::trim(Trimmer::Request request, const std::string& reason) {
+  const Trimmer::Outcome outcome = trimmer_.trim(request, reason);
+  if (outcome == Trimmer::Outcome::busy) last_work_ = steady_now();
+  if (outcome == Trimmer::Outcome::done) {
+    last_trim_ = steady_now();
+    publisher_.forget_caches();
   }
-  publisher_.forget_caches();
-  return !parts_.registry.captures.any();
+  return outcome;
 }
 
 }  // namespace gpucap

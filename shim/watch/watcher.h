@@ -4,15 +4,15 @@
 // An ordinary round makes no CUDA call and opens no descriptor.
 #pragma once
 
-#include "recover/recovery.h"
 #include "watch/publisher.h"
+#include "watch/trimmer.h"
 
 namespace gpucap {
 
 class Watcher {
  public:
   Watcher(RemedyParts& parts, Memberships& memberships, Recovery& recovery)
-      : parts_(parts), memberships_(memberships), recovery_(recovery) {}
+      : parts_(parts), memberships_(memberships), trimmer_(parts, recovery) {}
 
   // For each new context. The thread ends by itself once there is none.
   void start();
@@ -21,6 +21,7 @@ class Watcher {
 
   // Whether the process has ever given the GPU any work.
   [[nodiscard]] bool has_seen_work() const;
+  [[nodiscard]] Trimmer& trimmer() { return trimmer_; }
 
  private:
   void run();
@@ -30,12 +31,12 @@ class Watcher {
   void answer_trim_request();
   void trim_if_idle();
   [[nodiscard]] bool is_anyone_waiting() const;
-  // False if a stream is being captured.
-  bool trim(const std::string& reason);
+  Trimmer::Outcome trim(Trimmer::Request request, const std::string& reason);
+  void set_trim_state(state::TrimState state) const;
 
   RemedyParts& parts_;
   Memberships& memberships_;
-  Recovery& recovery_;
+  Trimmer trimmer_;
   Publisher publisher_{parts_, memberships_};
 
   std::mutex starting_;

@@ -1,4 +1,5 @@
 // Where reports go, and what they hold.
+#include <pwd.h>
 #include <fcntl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -69,12 +70,14 @@ TEST(Log, ATextReportSaysItAllOnOneScreen) {
 
 TEST(Log, IsAppendedToItsFileBeforeTheCallReturns) {
   Machine machine = capped("1G");
-  machine.set("GPUCAP_LOG", machine.path("%h-%p.log"));
+  machine.set("GPUCAP_LOG", machine.path("%u-%h-%p.log"));
   const Outcome out = machine.run([] { refuse_once(), _exit(0); });
   EXPECT_EQ(out.err, "");
   char host[256] = {};
   gethostname(host, sizeof host - 1);
-  const std::string path = machine.path(host + ("-" + std::to_string(out.pid)) + ".log");
+  const passwd* entry = getpwuid(geteuid());
+  const std::string user = entry ? entry->pw_name : std::to_string(geteuid());
+  const std::string path = machine.path(user + "-" + host + "-" + std::to_string(out.pid) + ".log");
   EXPECT_EQ(logged(read_file(path), "alloc_failed").size(), 1);
   machine.with("GPUCAP_LOG", path).run(refuse_once);
   EXPECT_EQ(logged(read_file(path), "alloc_failed").size(), 2);

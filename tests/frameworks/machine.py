@@ -76,6 +76,10 @@ class Job:
     def peak(self):
         return books.gpusim_pid_peak(self.card, self.process.pid, 0)
 
+    @property
+    def held(self):
+        return books.gpusim_pid_bytes(self.card, self.process.pid, 0)
+
     def events(self, name):
         events = map(json.loads, self.log_text.splitlines())
         return [event for event in events if event["event"] == name]
@@ -116,6 +120,7 @@ class Machine:
         self.env.update(
             GPUSIM_CARD=folder / "card",
             GPUCAP_STATE_DIR=folder / "state",
+            XDG_CONFIG_HOME=folder,
             LD_AUDIT=BUILD / "sim-frameworks/audit.so",
             LD_PRELOAD=BUILD / "lib/libgpucap.so",
         )

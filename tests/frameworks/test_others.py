@@ -1,7 +1,5 @@
 """JAX, CuPy, cuda-python and pynvml."""
 
-import os
-
 import pytest
 from machine import CONTEXT, GiB, MiB
 
@@ -22,12 +20,6 @@ def test_jax_sizes_its_pool_from_the_cap_or_grows(machine):
     job = machine.run("with_jax.py", "matmul", GPUCAP_GROWTH=1)
     assert job["matmul"] == "ok"
     assert job.peak < GiB
-
-
-@pytest.fixture
-def cupy(machine):
-    machine.env["PYTHONPATH"] += os.pathsep + os.environ["FRAMEWORKS_CUPY"]
-    return "with_cupy.py"
 
 
 def test_a_refusal_that_cupys_flush_cures_prints_nothing(machine, cupy):

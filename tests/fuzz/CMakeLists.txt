@@ -8,7 +8,8 @@ set(cli "${PROJECT_SOURCE_DIR}/tools/shipped/command")
 set(shim "${PROJECT_SOURCE_DIR}/shim")
 
 # Never built: it gives the linters a compile command for each file.
-add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL log.cpp settings.cpp state_file.cpp)
+add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL log.cpp notice.cpp settings.cpp settings_file.cpp
+                                                state_file.cpp)
 target_include_directories(fuzz_sources PRIVATE "${cli}")
 target_link_libraries(fuzz_sources PRIVATE gpucap_state command_libraries)
 
@@ -49,7 +50,8 @@ endfunction()
 
 set(level -O1)
 file(GLOB base_sources CONFIGURE_DEPENDS "${shim}/base/*.cpp")
-instrument(base ${base_sources})
+instrument(base ${base_sources} "${shim}/os/descriptor.cpp" "${shim}/os/proc_files.cpp"
+           "${shim}/state/state_file.cpp")
 
 # fuzzer(NAME RUNS LONGEST_INPUT SOURCE...) builds fuzz_NAME, and tests it from seeds/NAME with a fixed seed.
 function(fuzzer name runs longest)
@@ -67,9 +69,11 @@ function(fuzzer name runs longest)
 endfunction()
 
 fuzzer(settings 10000 256)
+fuzzer(settings_file 5000 256)
 fuzzer(state_file 1000 256 "${cli}/live/control.cpp" "${shim}/state/cap_view.cpp"
-       "${shim}/state/state_file.cpp"
        "${shim}/state/group_link.cpp")
+fuzzer(notice 5000 512 "${shim}/recover/deadlock.cpp" "${shim}/state/notice.cpp"
+       "${shim}/state/shared_folder.cpp")
 set(report common/table common/terminal common/text report/chart report/digest report/event_json
            report/gunzip report/log_reader report/log_wrappers report/page report/render_text
            report/runs report/flame_graph report/profile_summary report/profile_text)

@@ -62,7 +62,7 @@ add_executable(host_safety_loader_test loader_test.cpp odd_stacks_test.cpp progr
                tools_test.cpp)
 target_compile_definitions(host_safety_loader_test PRIVATE HAVE_BOOST=$<BOOL:${boost_context_FOUND}>)
 add_executable(host_safety_test descriptors_test.cpp faults_test.cpp host_memory_test.cpp
-               neighbours_test.cpp threads_test.cpp)
+               neighbours_test.cpp threads_test.cpp watcher_test.cpp)
 target_link_libraries(host_safety_test PRIVATE gpusim_cuda gpusim_cublas13)
 # The CUDA 10 driver lacks functions that the program imports for its other tests.
 target_link_options(host_safety_test PRIVATE LINKER:-z,lazy)

@@ -145,11 +145,14 @@ std::string process_state() {
           << sigismember(&blocked, number) << '\n';
   }
   for (char** entry = environ; *entry; ++entry) state << *entry << '\n';
-  state << std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}) << " threads";
   return state.str();
 }
 
-TEST(ProcessState, UmaskLocaleSignalsEnvironmentAndThreadsAreUntouched) {
+size_t count_threads() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+}
+
+TEST(ProcessState, UmaskLocaleSignalsAndEnvironmentAreUntouchedAndOneThreadIsAdded) {
   Machine machine = capped().set("GPUCAP_LOG_LEVEL", "debug").set("GPUCAP_WAIT", "1s");
   compare(machine.set("GPUCAP_LOG", machine.path("log")), [] {
     umask(0027);
@@ -157,12 +160,14 @@ TEST(ProcessState, UmaskLocaleSignalsEnvironmentAndThreadsAreUntouched) {
     fesetround(FE_UPWARD);
     std::signal(SIGINT, [](int) {});
     const std::string before = process_state();
+    const size_t threads_before = count_threads();
     ordinary_work();
     expect_cap();
     gpusim_set_neighbour(nullptr, 0, 7500 * MiB);
     SHOW(allocate_and_free(400 * MiB));
     gpusim_set_neighbour(nullptr, 0, 0);
     EXPECT_EQ(process_state(), before);
+    EXPECT_EQ(count_threads(), threads_before + under_gpucap());
   });
   EXPECT_TRUE(contains(read_file(machine.path("log")), "refused"));
 }

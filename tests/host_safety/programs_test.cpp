@@ -93,11 +93,15 @@ TEST(Soak, NoDriftAndFlatHostMemory) {
   EXPECT_TRUE(contains(out.out, "host memory grew")) << out;
 }
 
+enum class Threads : bool { main, all };
+
 // The host's system calls, one a line, after the last line that holds `from`.
 template <class Start>
-std::string system_calls(Machine machine, const std::string& from, const Start& start) {
+std::string system_calls(Machine machine, Threads threads, const std::string& from,
+                         const Start& start) {
   const std::string file = machine.path("trace");
-  EXPECT_TRUE(start(machine.launcher({"strace", "-f", "-qq", "-o", file})).passed());
+  machine.launcher({"strace", threads == Threads::all ? "-fqq" : "-qq", "-o", file});
+  EXPECT_TRUE(start(machine).passed());
   const std::string trace = read_file(file);
   return trace.substr(trace.find('\n', trace.rfind(from)) + 1);
 }
@@ -113,7 +117,7 @@ class SystemCalls : public testing::Test {
 TEST_F(SystemCalls, WithoutCudaNoFileIsOpenedAndNoThreadStarted) {
   const auto outside_effects = [](const Machine& machine) {
     std::multiset<std::string> effects;
-    std::istringstream trace(system_calls(machine, "execve(", [](const Machine& traced) {
+    std::istringstream trace(system_calls(machine, Threads::all, "execve(", [](const Machine& traced) {
       return traced.run([] {
         EXPECT_EQ(dlsym(RTLD_DEFAULT, "cuInit"), nullptr);
         dlclose(dlopen(fixture("constructor").c_str(), RTLD_NOW));
@@ -132,7 +136,9 @@ TEST_F(SystemCalls, WithoutCudaNoFileIsOpenedAndNoThreadStarted) {
     }
     return effects;
   };
-  const Machine machine = capped().set("GPUCAP_LOG_LEVEL", "debug");
+  Machine machine = capped().set("GPUCAP_LOG_LEVEL", "debug");
+  write_file(machine.path("gpucap.conf"), "GPUCAP_QUOTA = 1G\n");
+  machine.set("GPUCAP_CONFIG", machine.path("gpucap.conf")).set("GPUCAP_IDLE", "1s");
   std::multiset<std::string> expected = outside_effects(machine.without_gpucap());
   expected.insert(gpucap_library());
   EXPECT_EQ(outside_effects(machine), expected);
@@ -161,10 +167,33 @@ TEST_F(SystemCalls, NoneOnTheSteadyAllocationPath) {
   // A private card, since the simulator's shared one makes system calls.
   const Machine machine = capped().unset("GPUSIM_CARD");
   for (const Machine& each :
-       {machine.without_gpucap(), machine, machine.with("GPUCAP_GROUP", "g")}) {
-    const std::string calls = system_calls(each, "steady from here", steady_loop);
+       {machine.without_gpucap(), machine, machine.with("GPUCAP_GROUP", "g"), machine.with("GPUCAP_QUOTA", "2G")}) {
+    const std::string calls = system_calls(each, Threads::main, "steady from here", steady_loop);
     EXPECT_TRUE(count(calls, "\n") == 1 && contains(calls, "exit_group")) << calls.substr(0, 2000);
   }
+}
+
+// A descriptor of gpucap's could be one that the host is about to close, or to expect free.
+TEST_F(SystemCalls, TheWatcherOnlySleepsAndLooksAtPaths) {
+  const Machine machine = capped().unset("GPUSIM_CARD").set("GPUCAP_QUOTA", "2G");
+  std::istringstream trace(
+      system_calls(machine, Threads::all, "idle from here", [](const Machine& traced) {
+        return traced.run([] {
+          void* block = nullptr;
+          void* runtime = dlopen("libcudart.so.13", RTLD_NOW);
+          ASSERT_EQ(function<int(void**, size_t)>(runtime, "cudaMalloc")(&block, MiB), 0);
+          ASSERT_NE(access("idle from here", F_OK), 0);
+          sleep(2);
+          _exit(0);
+        });
+      }));
+  size_t looks = 0;
+  for (std::string line; std::getline(trace, line);) {
+    looks += contains(line, "state-v1");
+    for (const char* call : {" open", " close(", " ioctl(", " write(", " clone"})
+      EXPECT_FALSE(contains(line, call)) << line;
+  }
+  EXPECT_GT(looks, 0U);
 }
 
 }  // namespace

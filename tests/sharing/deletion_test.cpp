@@ -4,6 +4,7 @@
 
 #include "live/control.h"
 #include "member.h"
+#include "published.h"
 
 namespace {
 
@@ -15,7 +16,12 @@ constexpr uint64_t kCap = 4 * GiB, kAlone = kCap - kContext;
 Machine capped() { return Machine().set("GPUCAP_LIMIT", "4G").set("GPUCAP_RESERVE", "0"); }
 Machine grouped() { return capped().set("GPUCAP_GROUP", "job"); }
 
-void delete_state(const Machine& machine) { ASSERT_GT(fs::remove_all(machine.state_dir()), 1U); }
+// A running member may make the folder's files again before the folder itself has gone.
+void delete_state(const Machine& machine) {
+  ASSERT_TRUE(fs::exists(machine.state_dir() + "/state-v1"));
+  std::error_code made_again;
+  fs::remove_all(machine.state_dir(), made_again);
+}
 
 std::vector<gpucap::LiveProcess> listed(const Machine& machine) {
   const auto state = gpucap::StateFile::open(machine.state_dir());
@@ -127,6 +133,7 @@ TEST(Deletion, ALaterMemberSaysWhomItCannotCountYet) {
   const Machine machine = grouped();
   Member survivor(machine);
   EXPECT_EQ(survivor.take(3 * GiB), 0);
+  survivor.stop();
   delete_state(machine);
   const Member outsider(machine.with("GPUCAP_GROUP", "other"));
   Member later(machine);
@@ -135,9 +142,22 @@ TEST(Deletion, ALaterMemberSaysWhomItCannotCountYet) {
   EXPECT_EQ(count(warning, "\n"), 1U) << warning;
   EXPECT_TRUE(contains(warning, "job (pid " + std::to_string(survivor.process.pid()) + ")"));
 
+  survivor.process.signal(SIGCONT);
   EXPECT_EQ(survivor.ask("free"), GiB - 2 * kContext);
-  EXPECT_TRUE(contains(survivor.process.err(), "They do from now on"));
+  EXPECT_TRUE(survivor.process.await("They do from now on"));
   EXPECT_EQ(later.take(GiB), kRefused);
+}
+
+TEST(Deletion, ASleepingSurvivorComesBackByItselfWithItsQuotaAndItsNotice) {
+  const Machine machine = Machine().set("GPUCAP_QUOTA", "4G").set("GPUCAP_RESERVE", "0");
+  Member survivor(machine);
+  EXPECT_EQ(survivor.take(3 * GiB), 0);
+  survivor.stop();
+  fs::remove_all(machine.state_dir());
+  survivor.process.signal(SIGCONT);
+  ASSERT_TRUE(eventually([&] { return notices(machine, gpucap::kFiguresNotice).size() == 1; }));
+  Member later(machine);
+  EXPECT_EQ(later.ask("free"), GiB - 2 * kContext);
 }
 
 TEST(Deletion, PsAndSetFindASurvivorAgain) {
@@ -202,7 +222,9 @@ TEST(Deletion, OneLineSaysThatTheFileCannotBeMadeAgain) {
   machine.set("GPUCAP_STATE_DIR", machine.path("session/state"));
   Member dying(machine), survivor(machine);
   EXPECT_EQ(dying.take(3 * GiB), 0);
+  for (const Member* member : {&dying, &survivor}) member->stop();
   fs::remove_all(machine.path("session"));
+  survivor.process.signal(SIGCONT);
   EXPECT_EQ(survivor.ask("free"), GiB - 2 * kContext);
   dying.kill();
   EXPECT_EQ(survivor.take(kAlone), 0);

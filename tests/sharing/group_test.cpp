@@ -122,6 +122,19 @@ TEST(Set, AGroupsNewCapOutlivesTheMembersItWasGivenTo) {
   }
 }
 
+TEST(Set, AGroupsCapForOneDeviceIsKeptByMembersThatDoNotUseIt) {
+  const Machine machine = grouped().set("GPUSIM_DEVICES", "8G,8G");
+  const Machine on_second = machine.with("CUDA_VISIBLE_DEVICES", "1");
+  Member user(on_second);
+  set_all(machine, limit(GiB), 0);
+  Member keeper(machine);
+  user.kill();
+  EXPECT_EQ(keeper.total(), 2 * GiB);
+  EXPECT_EQ(Member(on_second).total(), GiB);
+  EXPECT_EQ(keeper.ask("context", 1), 0);
+  EXPECT_EQ(keeper.total(), GiB);
+}
+
 TEST(Group, OneMembersTypoStopsThatMemberAlone) {
   const Machine machine = grouped();
   Member sound(machine), broken(machine.with("GPUCAP_LIMIT", "4096"));

@@ -1,6 +1,7 @@
 // A GPU process that does as the test tells it, one line at a time.
 #pragma once
 
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -41,6 +42,13 @@ class Member {
     process.wait();
   }
 
+  // Returns once all its threads stand still.
+  void stop() const {
+    process.signal(SIGSTOP);
+    siginfo_t stopped = {};
+    waitid(P_PID, process.pid(), &stopped, WSTOPPED | WNOWAIT);
+  }
+
   Process process;
 
  private:
@@ -49,6 +57,8 @@ class Member {
     void* handle = nullptr;
     if (command == "context") return try_open_context(static_cast<CUdevice>(argument));
     if (command == "take") return support::take(argument);
+    if (CUdeviceptr block = 0; command == "managed")
+      return cuMemAllocManaged(&block, argument, CU_MEM_ATTACH_GLOBAL);
     if (command == "handle") return cublasCreate_v2(&handle);
     if (command == "fork" && fork() == 0) _exit(pause());
     if (command == "exec") execlp("sh", "sh", "-c", "echo replaced; read line", nullptr);

@@ -115,14 +115,22 @@ TEST(Race, WithoutAGroupTheMembersPassTheCapTogether) {
   EXPECT_GT(machine.card_peak(), 2 * kCap);
 }
 
-TEST(Race, NoGrantPassesTheCapAndNoSurvivorStalls) {
-  // A context is never refused, so the one member that is joining may add its own.
-  const Machine machine = racing().set("GPUCAP_GROUP", "race");
-  const Outcome outcome = machine.run([] { supervise(kKills); });
+// A context is never refused, so the one member that is joining may add its own.
+void expect_cap_holds(const Machine& machine, int kills) {
+  const Outcome outcome = machine.run([](int count) { supervise(count); }, kills);
   EXPECT_TRUE(outcome.passed());
   std::cout << outcome.out;
   EXPECT_LE(machine.card_peak(), kCap + kSmallContext);
   EXPECT_GT(machine.card_peak(), kCap - 32 * MiB);
+}
+
+TEST(Race, NoGrantPassesTheCapAndNoSurvivorStalls) {
+  expect_cap_holds(racing().set("GPUCAP_GROUP", "race"), kKills);
+}
+
+TEST(Race, NoGrantPassesAQuotaAroundAGroup) {
+  Machine machine = racing().set("GPUCAP_LIMIT", "3G").set("GPUCAP_GROUP", "race");
+  expect_cap_holds(machine.set("GPUCAP_QUOTA", "2G"), kKills / 4);
 }
 
 }  // namespace

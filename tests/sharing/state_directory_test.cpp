@@ -103,7 +103,7 @@ TEST(StateDirectory, NeitherNamesNorCrashesLeaveAnything) {
   const Machine machine = grouped();
   for (const char* name : {"../outside", "/", "a/b", "."})
     Member(machine.with("GPUCAP_GROUP", name)).kill();
-  EXPECT_EQ(count_files(machine.state_dir()), 1U);
+  EXPECT_EQ(count_files(machine.state_dir()), 3U) << "the state file, and a folder with one notice";
   EXPECT_FALSE(fs::exists(machine.path("outside")));
   const auto state = gpucap::StateFile::open(machine.state_dir());
   ASSERT_TRUE(state.file);

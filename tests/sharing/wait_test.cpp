@@ -56,6 +56,48 @@ TEST(Wait, ABackOffLoopWaitsOnce) {
   EXPECT_EQ(count(member.process.err(), "waiting up to"), 2U) << "a new loop waits anew";
 }
 
+TEST(Wait, OfWaitersThatHoldWhatEachOtherNeedsTheYoungestFailsAtOnce) {
+  for (const bool youngest_first : {false, true}) {
+    const Machine machine = Machine().set("GPUCAP_WAIT", "1h30");
+    Member older(machine), younger(machine);
+    Member &first = youngest_first ? younger : older, &second = youngest_first ? older : younger;
+    for (Member* member : {&first, &second}) EXPECT_EQ(member->take(3 * GiB), 0);
+    first.tell("take", 2 * GiB);
+    ASSERT_TRUE(first.process.await("waiting up to 5400s"));
+    second.tell("take", 2 * GiB);
+    EXPECT_EQ(younger.answer(), kRefused);
+    EXPECT_TRUE(contains(younger.process.err(), "each needs what another has"));
+    EXPECT_TRUE(contains(younger.process.err(), "gpucap run --queue")) << younger.process.err();
+    younger.kill();
+    EXPECT_EQ(older.answer(), 0);
+  }
+}
+
+TEST(Wait, WaitersBehindARunningJobBothWaitForIt) {
+  Crowded card(3 * GiB);
+  Member a(card.waiting()), b(card.waiting());
+  for (Member* member : {&a, &b}) EXPECT_EQ(member->take(GiB), 0);
+  for (Member* member : {&a, &b}) {
+    member->tell("take", 2 * GiB);
+    ASSERT_TRUE(member->process.await("waiting up to"));
+  }
+  sleep(1);
+  card.neighbour.kill();
+  EXPECT_EQ(a.answer(), 0);
+  EXPECT_EQ(b.answer(), 0);
+}
+
+TEST(Wait, AJobThatWaitsInEveryStepSaysSoOnlyAFewTimes) {
+  const Crowded card(GiB);
+  Member member(card.waiting("0.05s"));
+  for (int step = 0; step < 10; ++step) {
+    EXPECT_EQ(member.take(2 * GiB), kRefused);
+    EXPECT_EQ(member.take(2 * MiB), 0);
+  }
+  EXPECT_EQ(count(member.process.err(), "waiting up to"), 3U);
+  EXPECT_TRUE(contains(member.process.err(), "one a minute is shown"));
+}
+
 volatile sig_atomic_t interrupts = 0;
 void count_interrupt(int) { interrupts = interrupts + 1; }
 

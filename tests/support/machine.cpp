@@ -59,6 +59,7 @@ Machine::Machine() : folder_(make_folder()), preload_{build_path("lib/libgpucap.
   std::filesystem::create_directory(state_dir());
   std::filesystem::permissions(state_dir(), std::filesystem::perms::owner_all);
   set("GPUCAP_STATE_DIR", state_dir()).set("GPUSIM_CARD", card()).driver("");
+  set("XDG_CONFIG_HOME", path(""));
 }
 
 Machine& Machine::set(const std::string& name, const std::string& value) {

@@ -29,8 +29,8 @@ std::string read_file(const std::string& path);       // empty if it is missing
 void write_file(const std::string& path, const std::string& text);
 
 // A fresh card, a private GPUCAP_STATE_DIR and a scratch folder. Children have gpucap preloaded,
-// and none of the caller's GPUCAP_, GPUSIM_ or CUDA_ variables. A copy shares the card and the
-// folders, and has its own settings.
+// and none of the caller's GPUCAP_, GPUSIM_ or CUDA_ variables. The user's settings file is
+// path("gpucap.conf"). A copy shares the card and the folders, and has its own settings.
 class Machine {
  public:
   Machine();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <gtest/gtest.h>
+#include <unistd.h>
 #include <chrono>
 #include <map>
 #include <memory>
@@ -14,6 +15,17 @@ inline bool contains(const std::string& text, const std::string& part) {
   return text.find(part) != std::string::npos;
 }
 size_t count(const std::string& text, const std::string& part);
+
+// Polls for a condition, with a deadline that suits a loaded machine.
+template <class Condition>
+bool eventually(const Condition& holds) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(60);
+  while (!holds()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    usleep(10'000);
+  }
+  return true;
+}
 
 struct Outcome {
   int pid = 0;

@@ -24,6 +24,7 @@ struct Scene {
     facts.device_free = usage.total - usage.used;
   }
   void cap(Bytes bytes) { usage.cap = {bytes, "GPUCAP_LIMIT=some", "GPUCAP_LIMIT"}; }
+  void share(LimitKind kind, const char* name) { usage.cap = {kGiB, "a setting", "", kind, name}; }
   void hold(Bytes own, Bytes others = 0) {
     usage.used = own;
     facts.device_free = usage.total - own - others;
@@ -54,8 +55,10 @@ struct Row {
 const Row kRows[] = {
     {"OverTheCap", [](Scene& s) { s.cap(kGiB), s.refuse(kGiB, true); }, "cap",
      "refused 1.00 GiB on GPU 0: over this process's cap", "a higher GPUCAP_LIMIT"},
-    {"OverAGroupsCap", [](Scene& s) { s.cap(kGiB), s.usage.group = "team", s.refuse(kGiB, true); },
+    {"OverAGroupsCap", [](Scene& s) { s.share(LimitKind::group, "team"), s.refuse(kGiB, true); },
      "cap", "over group team's cap", "a smaller batch"},
+    {"OverAQuota", [](Scene& s) { s.share(LimitKind::quota, ""), s.refuse(kGiB, true); }, "cap",
+     "over your quota of 1.00 GiB", "a higher quota, from whoever set it"},
     {"OverACapFromTheCommand",
      [](Scene& s) {
        s.usage.cap = {kGiB, "given by gpucap set"}, s.refuse(kGiB, true);

@@ -43,6 +43,8 @@ TEST(Settings, Durations) {
       {"30s", 30'000},      {"30", 30'000}, {"5m", 300'000}, {"5 Min", 300'000},
       {"1h30m", 5'400'000}, {"0,5s", 500},  {"250ms", 250},  {"0", 0}};
   for (const auto& [text, length] : cases) EXPECT_EQ(parse_duration(text).value, length) << text;
+  EXPECT_EQ(parse_duration("1h30").value, 90 * 60'000);
+  EXPECT_EQ(parse_duration("2m 30").value, 150'000);
   for (const char* text : {"soon", "-1", "5x", "1:30", "m"})
     EXPECT_FALSE(parse_duration(text).value) << text;
 }

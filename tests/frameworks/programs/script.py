@@ -2,8 +2,11 @@
 after colons, as in `hold:512`. Sizes are in MiB. Any other word is a pause. Options, as in
 `--limit=100`, apply before the first step; with `--raise`, a step's error ends the program."""
 
+import ctypes
 import json
+import select
 import sys
+import time
 
 MiB = 1 << 20
 
@@ -15,6 +18,24 @@ def say(**facts):
 
 def pause(mark):
     say(**{mark: True})
+    sys.stdin.readline()
+
+
+def has_input():
+    return bool(select.select([sys.stdin], [], [], 0)[0])
+
+
+def rest(mark):
+    """A pause in which the main thread sleeps, runs Python code, or is in C code with the GIL."""
+    say(**{mark: True})
+    if mark == "keeping_gil":
+        ctypes.PyDLL(None).read(0, ctypes.create_string_buffer(1), 1)
+        return
+    while not has_input():
+        if mark == "sleeping":
+            time.sleep(1)
+        else:
+            sum(range(100_000))
     sys.stdin.readline()
 
 
@@ -44,7 +65,7 @@ def run_steps(steps):
         if name.startswith("--"):
             continue
         if name not in steps:
-            pause(name)
+            (rest if name in ("sleeping", "computing", "keeping_gil") else pause)(name)
             continue
         try:
             steps[name](*map(int, numbers))

@@ -12,6 +12,10 @@ def fill():
     say(filled=total)
 
 
+def hold(size):
+    held.append(cupy.cuda.alloc(size * MiB))
+
+
 def cache(size):
     cupy.cuda.alloc(size * MiB)
 

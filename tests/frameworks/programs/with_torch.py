@@ -1,10 +1,12 @@
 import ctypes
 import importlib
 import os
+import sys
 import threading
+import time
 
 import torch
-from script import MiB, option, run_steps, say, take_all
+from script import MiB, has_input, option, run_steps, say, take_all
 
 for module in option("import"):
     importlib.import_module(module)
@@ -26,6 +28,19 @@ def sizes():
 
 def hold(size):
     held.append(tensor(size * MiB))
+
+
+def cache(size):
+    tensor(size * MiB)
+
+
+def work():
+    """Launches kernels until a line comes."""
+    say(working=True)
+    while not has_input():
+        image.sin_()
+        time.sleep(0.01)
+    sys.stdin.readline()
 
 
 def fill():
