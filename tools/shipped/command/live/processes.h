@@ -1,48 +1,57 @@
-// What /proc and the state file say about running processes.
+// What /proc says about running processes.
 #pragma once
 
 #include <sys/types.h>
 
-#include <memory>
+#include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "live/control.h"
-
 namespace gpucap::cli {
 
-struct ProcessInfo {
+struct Credentials {
   uid_t uid = 0;
-  std::string user, command;
+  gid_t gid = 0;
+  std::vector<gid_t> groups = {};
 };
 
-std::string user_name(uid_t uid);
+struct ProcessInfo {
+  Credentials owner;
+  std::string command;
+  std::uint64_t start_ticks = 0;
+  bool is_stopped = false;
+};
+
 std::optional<ProcessInfo> inspect_process(std::int64_t pid);
 
-// Nothing when the process's memory map cannot be read.
-std::optional<bool> has_gpucap_loaded(std::int64_t pid);
+// The notebook that a Jupyter kernel serves. Empty unless the caller is its owner or root.
+std::string notebook_name(std::int64_t pid);
 
-// A process that publishes its figures.
-struct Published {
-  LiveProcess live;
-  std::uint64_t pid_namespace = 0;
-  std::optional<std::int64_t> local_pid;  // In this PID namespace, if it can be seen from here.
+struct MemoryMap {
+  bool has_gpucap = false;
+  std::vector<std::string> state_folders;  // of the state files that it has mapped
 };
+// Nothing when it cannot be read, as another user's cannot.
+std::optional<MemoryMap> read_memory_map(std::int64_t pid);
 
-// This user's state file.
-class State {
+// What to put before the process's own paths: nothing, unless it has mounts of its own.
+std::string root_folder_of(std::int64_t pid);
+
+// The host sees a container's processes under other pids. This lists /proc once, if need be.
+class LocalPids {
  public:
-  State();
+  LocalPids();
 
-  const std::string& directory() const { return directory_; }
-  const std::string& problem() const { return opened_.problem; }
-  const StateFile& file() const { return *opened_.file; }  // Only if there are processes.
-  std::vector<Published> processes() const;
+  // The pid here of a process that calls itself `pid`, if it can be seen from here. Only its owner
+  // and root can see a process's namespace, so others know it by its start time.
+  std::optional<std::int64_t> find(std::uint64_t pid_namespace, std::int64_t pid,
+                                   std::uint64_t start_ticks = 0);
 
  private:
-  std::string directory_;
-  StateFile::Opened opened_;
+  std::uint64_t own_namespace_;
+  std::optional<std::multimap<std::int64_t, std::int64_t>> by_inner_pid_;
 };
 
 }  // namespace gpucap::cli

@@ -31,10 +31,11 @@ void redraw(std::vector<std::string> lines, const Terminal& terminal) {
 }
 
 void show(const Snapshot& snapshot, const Arguments& arguments, bool watching) {
-  if (arguments.has("json")) return fmt::print("{}", snapshot_json(snapshot));
+  const bool all = arguments.has("all");
+  if (arguments.has("json")) return fmt::print("{}", snapshot_json(snapshot, all));
   if (arguments.has("prometheus")) return fmt::print("{}", snapshot_metrics(snapshot));
   const Terminal terminal = Terminal::of_stdout();
-  std::vector<std::string> lines = snapshot_lines(snapshot, terminal);
+  std::vector<std::string> lines = snapshot_lines(snapshot, terminal, all);
   if (watching) {
     lines.insert(lines.begin(), terminal.paint(Ink::faint, local_time(std::time(nullptr) * 1000)));
   }
@@ -48,20 +49,22 @@ int ps(const Arguments& arguments) {
     throw Failure(kBadUsage, "--prometheus goes with neither --json nor --watch");
   }
   const Millis interval = read_interval(arguments);
-  // Under a profile's preload, NVML would show this process its own cap as the device.
-  setenv("GPUCAP_DISABLE", "1", 1);
-  const Nvml nvml;
+  const Settings settings = own_settings();
+  const Nvml& nvml = open_real_nvml();
   for (bool first = true;; first = false) {
-    const State state;
-    const Snapshot snapshot = take_snapshot(nvml.devices(), state.processes());
-    if (first && snapshot.empty()) {
+    const std::vector<DeviceInfo> devices = nvml.devices();
+    const Census census = take_census(settings, pids_on(devices));
+    const Snapshot snapshot = take_snapshot(devices, census);
+    if (first && snapshot.devices.empty()) {
       throw Failure(kFailed, "no NVIDIA GPU was found" +
                                  (nvml.problem().empty() ? "" : ": " + nvml.problem()));
     }
     if (first && !nvml.problem().empty()) {
       complain("only your own jobs under gpucap are listed, as NVML failed: " + nvml.problem());
     }
-    if (first && !state.problem().empty()) complain("caps are unknown: " + state.problem());
+    if (first && !census.state_problem.empty()) complain("caps are unknown: " + census.state_problem);
+    if (first && !census.shared_problem.empty())
+      complain("quotas and the queue are unknown: " + census.shared_problem);
     show(snapshot, arguments, watching);
     if (!watching || std::fflush(stdout) != 0) return 0;
     std::this_thread::sleep_for(std::chrono::milliseconds(interval));
@@ -75,14 +78,17 @@ Command ps_command() {
       .name = "ps",
       .summary = "Show who holds each GPU's memory",
       .description =
-          "Every process on each device is listed. Your own jobs under gpucap also show their cap, "
-          "peak, refusals and group; another user's cap is unknown. For a member of a group, the "
-          "cap and the bar are the whole group's.",
+          "Every process on each device is listed. Jobs under gpucap, of any user, also show their "
+          "cap, quota, cache, peak, refusals, idle time and group. For a member of a group, the "
+          "cap and the bar are the whole group's. Each user's totals, the processes that wait for "
+          "memory and the queue follow.",
       .options = {{"watch", {}, "Refresh until interrupted"},
                   {"interval", {"TIME"}, "Watch at this pace instead of every second: 5s, 1m"},
                   {"json", {}, "Print an array with one object for each process and device"},
+                  {"all", {}, "List the whole queue. With --json, add devices, users and waiters"},
                   {"prometheus", {}, "Print metrics in Prometheus's text format"}},
       .examples = {{"Watch the GPUs", "gpucap ps --watch"},
+                   {"Find the idle devices", "gpucap ps --json --all | jq '.devices[] | select(.idle)'"},
                    {"Feed node_exporter's textfile collector",
                     "gpucap ps --prometheus > gpucap.tmp && mv gpucap.tmp gpucap.prom"}},
       .run = ps,

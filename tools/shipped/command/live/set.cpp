@@ -1,13 +1,11 @@
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <set>
 
-#include "base/text.h"
 #include "common/text.h"
-#include "live/processes.h"
-#include "usage/command.h"
+#include "live/target.h"
+#include "live/trimming.h"
 
 namespace gpucap::cli {
 namespace {
@@ -43,50 +41,22 @@ CapSetting read_cap(const Arguments& arguments) {
   return cap;
 }
 
-int read_number(const std::string& text, const char* what) {
-  const auto number = whole_number(unwrap(text));
-  if (!number) throw Failure(kBadUsage, fmt::format("'{}' is not {}", text, what));
-  return *number;
-}
-
-std::string why_not_listed(int pid, const State& state) {
-  const auto info = inspect_process(pid);
-  if (!info) return "there is no such process";
-  if (info->uid != geteuid()) return "it belongs to " + info->user + ", who alone can set its cap";
-  if (has_gpucap_loaded(pid) == false) return "it was not started under gpucap";
-  return "it has not used a GPU yet (its workers may have: see gpucap ps), or does not publish "
-         "to " +
-         state.directory();
-}
-
-std::vector<LiveProcess> find_process(const State& state, int pid) {
-  for (const Published& process : state.processes()) {
-    if (process.local_pid != pid) continue;
-    if (process.live.group.empty()) return {process.live};
-    throw Failure(kFailed, fmt::format("pid {} shares its group's cap; use gpucap set --group {}",
-                                       pid, shell_quote(process.live.group)));
+// The slots that hold the cap which is to change.
+std::vector<LiveProcess> slots_of(const Target& target, const StateFile& file) {
+  std::vector<LiveProcess> slots;
+  for (const LiveProcess& process : target.processes_in(file)) {
+    if (!target.group() && !process.group.empty()) {
+      throw Failure(kFailed, fmt::format("{} shares its group's cap; use gpucap set --group {}",
+                                         target.name(), shell_quote(process.group)));
+    }
+    slots.push_back(target.group() ? *process.as_member_of(*target.group()) : process);
   }
-  throw Failure(kFailed, fmt::format("cannot set pid {}: {}", pid, why_not_listed(pid, state)));
+  return slots;
 }
 
-std::vector<LiveProcess> find_group(const State& state, const std::string& group) {
-  std::vector<LiveProcess> members;
-  std::set<std::string> others;
-  for (const Published& process : state.processes()) {
-    if (process.live.group.empty()) continue;
-    others.insert(process.live.group);
-    if (to_upper(process.live.group) == to_upper(group)) members.push_back(process.live);
-  }
-  if (!members.empty()) return members;
-  throw Failure(kFailed, "no running process of yours is in group " + group +
-                             (others.empty() ? ""
-                                             : "; your groups are " +
-                                                   join({others.begin(), others.end()}, ", ")));
-}
-
-// By UUID, with `used` summed over the processes.
-std::map<std::string, LiveDevice> devices_of(const std::vector<LiveProcess>& processes) {
-  std::map<std::string, LiveDevice> devices;
+// With `used` summed over the processes.
+std::map<Uuid, LiveDevice> devices_of(const std::vector<LiveProcess>& processes) {
+  std::map<Uuid, LiveDevice> devices;
   for (const LiveProcess& process : processes) {
     for (const LiveDevice& device : process.devices) {
       const auto [entry, added] = devices.emplace(device.uuid, device);
@@ -96,9 +66,9 @@ std::map<std::string, LiveDevice> devices_of(const std::vector<LiveProcess>& pro
   return devices;
 }
 
-std::set<std::string> select_devices(const std::vector<LiveProcess>& processes,
-                                     std::optional<int> ordinal, const std::string& target) {
-  std::set<std::string> uuids;
+std::set<Uuid> select_devices(const std::vector<LiveProcess>& processes, std::optional<int> ordinal,
+                              const std::string& target) {
+  std::set<Uuid> uuids;
   std::set<std::string> in_use;
   for (const LiveProcess& process : processes) {
     for (const LiveDevice& device : process.devices) {
@@ -111,41 +81,105 @@ std::set<std::string> select_devices(const std::vector<LiveProcess>& processes,
                                      target, *ordinal, join({in_use.begin(), in_use.end()}, ", ")));
 }
 
+std::string still_holds(const NoticeLimit& limit, const Identity& who) {
+  const std::string size = format_size(limit.bytes);
+  if (is_quota(limit.kind)) {
+    return fmt::format("  A quota of {}{} is lower, and still holds: gpucap set raises no quota.",
+                       size, limit.kind == LimitKind::total_quota ? " for all GPUs together" : "");
+  }
+  const std::string whose = limit.kind == LimitKind::group
+                                ? "Group " + limit.name + "'s"
+                                : fmt::format("Pid {}'s own", who.shown_pid());
+  return fmt::format("  {} cap of {} is lower, and still holds.", whose, size);
+}
+
+// A line for each other limit of these processes that lies below their new cap on the device.
+std::vector<std::string> lower_limits(const Target& target, const std::vector<LiveProcess>& slots,
+                                      const LiveDevice& device) {
+  // A group can have a thousand smaller ones inside it. The lines on quotas sort first.
+  constexpr std::size_t kMostLines = 5;
+  const auto is_the_new_cap = [&](const NoticeLimit& limit) {
+    if (!target.group()) return limit.kind == LimitKind::process;
+    return limit.has_sharers_of({LimitKind::group, *target.group()});
+  };
+  std::set<std::string> lines;
+  for (const Published& process : target.census().processes) {
+    const auto is_its_slot = [&](const LiveProcess& slot) {
+      return slot.pid == process.who.pid && slot.pid_namespace == process.who.pid_namespace;
+    };
+    const auto used = std::ranges::find(process.devices, device.uuid, &NoticeDevice::uuid);
+    if (used == process.devices.end() || std::ranges::none_of(slots, is_its_slot)) continue;
+    for (const NoticeLimit& limit : used->limits) {
+      if (limit.bytes < device.cap && !is_the_new_cap(limit))
+        lines.insert(still_holds(limit, process.who));
+    }
+  }
+  std::vector<std::string> first(lines.begin(), lines.end());
+  first.resize(std::min(first.size(), kMostLines));
+  return first;
+}
+
+// Has those who use these devices give their caches back, and says whether that was enough.
+std::vector<std::string> trim_to_fit(const Target& target, const StateFile& file,
+                                     const std::set<Uuid>& overfull) {
+  std::vector<LiveProcess> users = target.processes_in(file);
+  std::erase_if(users, [&](const LiveProcess& process) {
+    return std::ranges::none_of(
+        process.devices, [&](const LiveDevice& device) { return overfull.contains(device.uuid); });
+  });
+  std::vector<std::string> lines{"More than the new cap is in use, so caches were asked back:"};
+  for (const std::string& line : trim_processes(file, users).lines) lines.push_back("  " + line);
+  for (const auto& [uuid, device] : devices_of(slots_of(target, file))) {
+    if (!overfull.contains(uuid) || !device.cap) continue;
+    lines.push_back(
+        fmt::format("Device {} now has {} in use{}.", device.ordinal, format_size(device.used),
+                    device.used <= *device.cap
+                        ? ", which is within the cap"
+                        : ": requests are refused until that falls by more than " +
+                              format_size(device.used - *device.cap)));
+  }
+  return lines;
+}
+
+Account change_cap(const Target& target, const StateFile& file, const CapSetting& cap,
+                   std::optional<int> ordinal) {
+  const std::vector<LiveProcess> slots = slots_of(target, file);
+  if (slots.empty()) throw Failure(kFailed, target.name() + " has just ended");
+  const std::set<Uuid> selected = select_devices(slots, ordinal, target.name());
+  set_cap(file, slots, cap, ordinal);
+
+  // Read back, so that what is printed is what the processes will see.
+  std::vector<std::string> lines;
+  std::set<Uuid> overfull;
+  std::map<Uuid, LiveDevice> before = devices_of(slots);
+  for (const auto& [uuid, device] : devices_of(slots_of(target, file))) {
+    if (!selected.contains(uuid) || !device.cap) continue;
+    const std::optional<Bytes> old = before[uuid].cap;
+    lines.push_back(fmt::format("{}, device {}: the cap is now {} (was {}), with {} in use",
+                                target.name(), device.ordinal, format_size(*device.cap),
+                                old ? format_size(*old) : "none", format_size(device.used)));
+    std::ranges::move(lower_limits(target, slots, device), std::back_inserter(lines));
+    if (device.used > *device.cap) overfull.insert(uuid);
+  }
+  if (!overfull.empty())
+    std::ranges::move(trim_to_fit(target, file, overfull), std::back_inserter(lines));
+  return {.lines = lines};
+}
+
 int set(const Arguments& arguments) {
-  const auto group = arguments.value("group");
-  if (group.has_value() != arguments.operands.empty()) {
+  if (arguments.has("group") != arguments.operands.empty()) {
     throw Failure(kBadUsage, "give either a PID or --group; gpucap ps lists both");
   }
-  const int pid =
-      group ? 0 : read_number(arguments.operands.front(), "a PID; a group needs --group");
   const CapSetting cap = read_cap(arguments);
   std::optional<int> ordinal;
   if (const auto text = arguments.value("device"))
     ordinal = read_number(*text, "a device's number");
 
-  const State state;
-  if (!state.problem().empty()) throw Failure(kFailed, "cannot set a cap: " + state.problem());
-  const auto find = [&] {
-    return group ? find_group(state, std::string(unwrap(*group))) : find_process(state, pid);
-  };
-  const std::string target = group ? "group " + *group : fmt::format("pid {}", pid);
-  const std::vector<LiveProcess> processes = find();
-  const std::set<std::string> selected = select_devices(processes, ordinal, target);
-  set_cap(state.file(), processes, cap, ordinal);
-
-  // Read back, so that what is printed is what the processes will see.
-  std::map<std::string, LiveDevice> before = devices_of(processes);
-  for (const auto& [uuid, device] : devices_of(find())) {
-    if (!selected.contains(uuid) || !device.cap) continue;
-    const std::optional<Bytes> old = before[uuid].cap;
-    fmt::print("{}, device {}: the cap is now {} (was {}), with {} in use\n",
-               escape_terminal(target), device.ordinal, format_size(*device.cap),
-               old ? format_size(*old) : "none", format_size(device.used));
-    if (device.used > *device.cap) {
-      fmt::print("  Nothing is freed: requests are refused until use falls by more than {}.\n",
-                 format_size(device.used - *device.cap));
-    }
-  }
+  const Target target(arguments, "set");
+  const auto work = [&](const StateFile& file) { return change_cap(target, file, cap, ordinal); };
+  const Account account = work_as_owners(target.folders(), kTimeToReport, work).front();
+  if (!account.problem.empty()) throw Failure(kFailed, account.problem);
+  for (const std::string& line : account.lines) fmt::print("{}\n", line);
   fmt::print("TensorFlow and JAX keep the pool size that they started with.\n");
   return 0;
 }
@@ -157,13 +191,15 @@ Command set_command() {
       .name = "set",
       .summary = "Change a running process's or group's cap",
       .description =
-          "Lowering a cap below present use frees nothing, and new requests are refused. A group's "
-          "new cap overrides its members' settings, later members' too. TensorFlow and JAX keep "
-          "the pool size that they started with.",
+          "A cap below present use has the processes give their caches back. Live data stays, and "
+          "new requests are refused until use falls. A group's new cap overrides its members' "
+          "settings, later members' too. No cap raises a quota. TensorFlow and JAX keep the pool "
+          "size that they started with. Root can set anyone's cap.",
       .operand = {{"PID", Offer::pid},
                   Operand::Count::optional,
                   "A process, as gpucap ps shows it"},
       .options = {{"group", {"NAME"}, "A group, instead of a process"},
+                  {"user", {"NAME"}, "For root: whose group it is"},
                   {"limit", {"SIZE"}, "The new cap as a size"},
                   {"fraction", {"SHARE"}, "The new cap as a share of each device"},
                   {"device", {"N"}, "Only this CUDA device, as the process numbers it"}},

@@ -1,4 +1,4 @@
-// Who holds each device at one moment: NVML's list joined with what processes publish.
+// Who holds each device at one moment, and who waits: NVML's list joined with what is published.
 #pragma once
 
 #include <optional>
@@ -6,33 +6,92 @@
 #include <vector>
 
 #include "common/terminal.h"
-#include "live/nvml_devices.h"
-#include "live/processes.h"
+#include "live/census.h"
 
 namespace gpucap::cli {
 
-struct Tenant {
+// A process as it is shown. What is not known is empty.
+struct Named {
   std::int64_t pid = 0;
   std::optional<std::uint64_t> pid_namespace;  // Set when `pid` is from one that is out of sight.
-  std::string user, command, group;
-  std::optional<Bytes> used, cap, peak, group_used;
-  std::optional<std::uint64_t> refusals;
+  std::string user, command, notebook;
+  bool is_stopped = false;
+};
+
+// One process on one device.
+struct Tenant : Named {
+  std::string group;
+  std::optional<Bytes> used, cache, peak, group_used;
+  // The lowest of its own cap and its groups', and what all who share that one hold.
+  std::optional<Bytes> cap, cap_used;
+  std::optional<Bytes> quota;  // The lowest of its quotas.
+  std::vector<NoticeLimit> limits;
+  std::optional<Bytes> wanted;  // What it is waiting for.
+  std::optional<std::uint64_t> refusals, idle_seconds;
   std::optional<int> cuda_device;
   bool cap_known = false;  // With no `cap`, tells "none" from "unknown".
+  bool is_published = false;
+  std::string state_folder;
+
+  std::optional<Bytes> live() const {
+    return used && cache ? std::optional(*used - *cache) : std::nullopt;
+  }
+};
+
+// Room that the queue keeps for a job that it has started.
+struct Reservation : Named {
+  std::string group;
+  Bytes bytes = 0;
 };
 
 struct DeviceView {
   DeviceInfo info;
-  std::vector<Tenant> tenants;  // Largest first.
+  std::vector<Tenant> tenants = {};  // Largest first.
+  std::vector<Reservation> reservations = {};
+
+  Bytes reserved() const;
+  bool is_idle() const { return tenants.empty() && reservations.empty(); }
 };
 
-using Snapshot = std::vector<DeviceView>;
+// A process that waits for memory, or a job in the queue.
+struct Waiter : Named {
+  struct Wish {
+    std::size_t device;  // In Snapshot::devices.
+    Bytes bytes;
+  };
+  std::vector<Wish> wishes;  // A queued job needs any `gpus` of them.
+  std::uint64_t gpus = 1, waited_seconds = 0;
+};
 
-Snapshot take_snapshot(const std::vector<DeviceInfo>& devices,
-                       const std::vector<Published>& published);
+struct QuotaView {
+  NoticeLimit limit;
+  std::optional<std::size_t> device;  // In Snapshot::devices; nothing for a total quota.
+};
 
-std::vector<std::string> snapshot_lines(const Snapshot& snapshot, const Terminal& terminal);
-std::string snapshot_json(const Snapshot& snapshot);
+// One user's sums over all devices.
+struct UserView {
+  std::string name;  // Empty for the processes whose user is not known.
+  Bytes used = 0, reserved = 0;
+  std::optional<Bytes> cache = {};
+  std::size_t processes = 0, devices = 0, waiting = 0, queued = 0;
+  std::vector<QuotaView> quotas = {};
+};
+
+struct Snapshot {
+  std::vector<DeviceView> devices;
+  std::vector<Waiter> waiting, queue;  // The queue is in its order.
+  std::vector<UserView> users;         // Largest first.
+};
+
+Snapshot take_snapshot(const std::vector<DeviceInfo>& devices, const Census& census);
+
+// Works out what is shared: each limit's use, and each user's sums.
+void add_totals(Snapshot& snapshot);
+
+// A long queue is cut short, unless `all` is set.
+std::vector<std::string> snapshot_lines(const Snapshot& snapshot, const Terminal& terminal, bool all);
+// The array of processes, or with `all` the object that holds it and the rest.
+std::string snapshot_json(const Snapshot& snapshot, bool all);
 std::string snapshot_metrics(const Snapshot& snapshot);
 
 }  // namespace gpucap::cli

@@ -87,6 +87,7 @@ Command env_command();
 Command doctor_command();
 Command ps_command();
 Command set_command();
+Command trim_command();
 Command report_command();
 Command profile_command();
 Command completion_command();
