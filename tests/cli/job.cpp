@@ -1,7 +1,9 @@
 // Does the steps that its arguments name, and prints each one's status. Sizes are in MiB.
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
+#include <utility>
 
 #include "include/allocate.h"
 
@@ -23,6 +25,31 @@ void churn() {
   cudaFree(block);
 }
 
+// As a framework does, it keeps what has been freed for reuse.
+void fill_cache(int mebibytes) {
+  cudaMemPool_t pool = nullptr;
+  int device = 0;
+  std::uint64_t keep_all = UINT64_MAX;
+  cudaGetDevice(&device);
+  cudaDeviceGetDefaultMemPool(&pool, device);
+  cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep_all);
+  void* block = nullptr;
+  std::printf("cache %d: %d\n", mebibytes,
+              cudaMallocAsync(&block, static_cast<size_t>(mebibytes) << 20, nullptr));
+  cudaFreeAsync(block, nullptr);
+  cudaStreamSynchronize(nullptr);
+}
+
+void begin_or_end_capture() {
+  static cudaStream_t stream = nullptr;
+  if (cudaGraph_t graph = nullptr; stream != nullptr) {
+    std::printf("captured: %d\n", cudaStreamEndCapture(std::exchange(stream, nullptr), &graph));
+    return;
+  }
+  cudaStreamCreate(&stream);
+  cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -31,6 +58,9 @@ int main(int argc, char** argv) {
     const int number = static_cast<int>(std::strtol(argv[i] + (step.find('=') + 1), nullptr, 10));
     if (step.starts_with("hoard=")) hoard(number);
     if (step.starts_with("alloc=")) request(number);
+    if (step.starts_with("cache=")) fill_cache(number);
+    if (step == "capture") begin_or_end_capture();
+    if (step == "reset") cudaDeviceReset();
     if (step == "churn") churn();
     if (step == "launch") cudaLaunchKernel(nullptr, {}, {}, nullptr, 0, nullptr);
     if (step.starts_with("device=")) cudaSetDevice(number);

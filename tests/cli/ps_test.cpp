@@ -2,20 +2,11 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <nlohmann/json.hpp>
 
-#include "cli.h"
+#include "live.h"
 
 namespace cli {
 namespace {
-
-using nlohmann::json;
-
-json rows(const Machine& machine) {
-  const Outcome outcome = command(machine, {"ps", "--json"});
-  EXPECT_TRUE(outcome.passed());
-  return json::parse(outcome.out);
-}
 
 Process start_uncapped(const Machine& machine, const std::string& step) {
   Process job = machine.start_command({job_path(), step, "pause"});
@@ -105,14 +96,93 @@ TEST(Ps, ForgetsAKilledJob) {
   EXPECT_TRUE(has(command(machine, {"ps"}).out, "no processes"));
 }
 
-TEST(Ps, ACapThatCannotBeSeenIsUnknown) {
+TEST(Ps, FindsAJobInAnotherStateFolder) {
   const Machine machine = bare_machine();
   const Process job = start_job(machine, {"--limit=2G", "--state-dir", machine.path("elsewhere")},
+                                {"alloc=100", "pause"});
+  EXPECT_EQ(rows(machine).at(0)["cap"], 2 * GiB);
+}
+
+TEST(Ps, TakesItsFoldersFromASettingsFile) {
+  const Machine machine = bare_machine();
+  const Process job = start_job(machine, {"--limit=2G"}, {"alloc=100", "pause"});
+  Machine viewer = machine.with("GPUCAP_CONFIG", machine.path("conf")).driver("no-nvml");
+  viewer.unset("GPUCAP_STATE_DIR");
+  support::write_file(machine.path("conf"), "GPUCAP_STATE_DIR = " + machine.path("empty"));
+  EXPECT_TRUE(refused(command(viewer, {"ps"}), 1, "no NVIDIA GPU"));
+  support::write_file(machine.path("conf"), "GPUCAP_STATE_DIR = " + machine.state_dir());
+  EXPECT_EQ(rows(viewer).at(0)["cap"], 2 * GiB);
+}
+
+TEST(Ps, ShowsNestedLimitsInOneRow) {
+  const Machine machine = bare_machine().with("GPUCAP_QUOTA", "6G");
+  const Process nested = start_in_two_groups(machine, {"alloc=724", "pause"});
+  const Process beside = start_job(machine, {"--group=outer"}, {"alloc=212", "pause"});
+  ASSERT_EQ(rows(machine).size(), 2);
+  const json row = row_of(machine, nested);
+  EXPECT_EQ(row["group"], "inner");
+  EXPECT_EQ(row["cap"], 2 * GiB);
+  EXPECT_EQ(row["quota"], 6 * GiB);
+  EXPECT_EQ(row["limits"], json::parse(R"([
+      {"kind": "group", "name": "inner", "bytes": 2147483648, "used": 1073741824},
+      {"kind": "group", "name": "outer", "bytes": 3221225472, "used": 1610612736},
+      {"kind": "quota", "name": null, "bytes": 6442450944, "used": 1610612736}])"));
+  EXPECT_EQ(row_of(machine, beside)["group_used"], machine.card_bytes());
+}
+
+TEST(Ps, ShowsCacheBesideLiveMemoryAndIdleTime) {
+  const Machine machine = bare_machine();
+  const Process job = start_job(machine, {}, {"alloc=212", "cache=2048", "pause"});
+  const Process other = start_uncapped(machine, "alloc=2");
+  ASSERT_TRUE(eventually([&] { return row_of(machine, job)["idle_seconds"] >= 1; }));
+  EXPECT_EQ(row_of(machine, job)["cache"], 2 * GiB);
+  EXPECT_EQ(row_of(machine, job)["live"], 512 * MiB);
+  EXPECT_EQ(row_of(machine, other)["cache"], nullptr);
+  EXPECT_EQ(row_of(machine, other)["idle_seconds"], nullptr);
+  EXPECT_TRUE(has(command(machine, {"ps"}).out, "2.50 GiB  512 MiB  2.00 GiB"));
+}
+
+TEST(Ps, SumsAUserOverDevicesAndListsIdleOnes) {
+  const Machine machine = bare_machine().with("GPUSIM_DEVICES", "8G,8G,8G");
+  const Process job = start_job(machine.with("GPUCAP_QUOTA", "50%").with("GPUCAP_QUOTA_TOTAL", "6G"),
+                                {}, {"alloc=724", "device=2", "alloc=1748", "pause"});
+  const json all = everything(machine);
+  EXPECT_EQ(all["processes"].size(), 2);
+  ASSERT_EQ(all["devices"].size(), 3);
+  EXPECT_EQ(all["devices"][0]["idle"], false);
+  EXPECT_EQ(all["devices"][1]["idle"], true);
+  ASSERT_EQ(all["users"].size(), 1);
+  EXPECT_EQ(all["users"][0]["used"], machine.card_bytes(0) + machine.card_bytes(2));
+  EXPECT_EQ(all["users"][0]["processes"], 1);
+  EXPECT_TRUE(has(command(machine, {"ps"}).out,
+                  "1.00 GiB of 4.00 GiB on GPU 0, 2.00 GiB of 4.00 GiB on GPU 2, "
+                  "3.00 GiB of 6.00 GiB in all"));
+  EXPECT_TRUE(has(shell(machine, "gpucap ps --prometheus | grep '^gpucap_device_idle.*} 1'").out,
+                  "{device=\"1\""));
+}
+
+TEST(Ps, ListsAProcessThatWaitsForMemory) {
+  const Machine machine = bare_machine();
+  Process hog = start_uncapped(machine, "alloc=7000");
+  Process job = start_job(machine, {"--wait=2m"}, {"alloc=2", "pause", "alloc=2048"});
+  EXPECT_EQ(everything(machine)["waiting"], json::array());
+  job.resume();
+  ASSERT_TRUE(eventually([&] { return everything(machine)["waiting"].size() == 1; }));
+  EXPECT_EQ(row_of(machine, job)["wanted"], 2 * GiB);
+  EXPECT_TRUE(has(command(machine, {"ps"}).out, "Waiting for memory  1 request"));
+  hog.wait();
+  EXPECT_TRUE(has(job.wait().out, "alloc 2048: 0"));
+  EXPECT_EQ(everything(machine)["waiting"], json::array());
+}
+
+TEST(Ps, ACapThatCannotBeSeenIsUnknown) {
+  const Machine machine = bare_machine();
+  const Process job = start_job(machine, {"--limit=2G", "--state-dir=/dev/null/unusable"},
                                 {"alloc=100", "pause"});
   EXPECT_EQ(rows(machine).at(0)["cap_state"], "unknown");
 }
 
-TEST(Ps, AnotherUsersCapIsUnknown) {
+TEST(Ps, NamesAnotherUserAndSumsByUser) {
   if (geteuid() != 0) GTEST_SKIP() << "only root can start a process as another user";
   const Machine machine = bare_machine();
   const Process job = machine.start([] {
@@ -124,11 +194,8 @@ TEST(Ps, AnotherUsersCapIsUnknown) {
   ASSERT_TRUE(job.await("pause"));
   const json row = rows(machine).at(0);
   EXPECT_EQ(row["user"], "54321");
-  EXPECT_EQ(row["cap_state"], "unknown");
   const Process own[] = {start_uncapped(machine, "alloc=2"), start_uncapped(machine, "alloc=4")};
   EXPECT_TRUE(has(command(machine, {"ps"}).out, "by user:  root 606 MiB  54321 300 MiB"));
-  EXPECT_TRUE(refused(command(machine, {"set", std::to_string(job.pid()), "--limit=1G"}), 1,
-                      "belongs to 54321"));
 }
 
 TEST(Ps, ListsAJobInAnotherPidNamespaceOnceUnderItsPidHere) {
@@ -173,13 +240,16 @@ TEST(Ps, MetricsPassPromtool) {
   REQUIRE_PROGRAM("promtool");
   const Machine machine = bare_machine().with("GPUSIM_DEVICES", "8G,8G");
   const Process job =
-      start_job(machine, {"--limit=2G", "--group", kAwkward}, {"alloc=100", "pause"});
+      start_job(machine.with("GPUCAP_QUOTA", "4G").with("GPUCAP_QUOTA_TOTAL", "6G").with("GPUCAP_QUOTA_NAME", kAwkward),
+                {"--limit=2G", "--group", kAwkward}, {"alloc=100", "pause"});
   const Process other = start_uncapped(machine, "alloc=3000");
   EXPECT_TRUE(shell(machine, "gpucap ps --prometheus >m && promtool check metrics <m").passed());
   const std::string metrics = support::read_file(machine.path("m"));
   EXPECT_TRUE(
       has(metrics, "program=\"cli_job\"} " + std::to_string(machine.bytes_of(other.pid())) + "\n"));
   EXPECT_EQ(support::count(metrics, "gpucap_process_cap_bytes{"), 1);
+  EXPECT_EQ(support::count(metrics, "gpucap_user_quota_bytes{"), 1);
+  EXPECT_EQ(support::count(metrics, "gpucap_user_overall_quota_bytes{"), 1);
 }
 
 TEST(Ps, HasColourOnATerminalOnly) {

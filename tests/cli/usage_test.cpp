@@ -4,7 +4,7 @@
 namespace cli {
 namespace {
 
-constexpr const char* kCommands[] = {"run",    "env",     "doctor",     "ps",    "set",
+constexpr const char* kCommands[] = {"run",    "env",     "doctor",     "ps",    "set", "trim",
                                      "report", "profile", "completion", "manual"};
 
 TEST(Usage, PrintsItsVersion) {
@@ -43,7 +43,7 @@ TEST(Usage, AMistakeGetsStatusTwoAndAPointer) {
 
 // Prints each option of each command that the file `page` does not mention.
 constexpr const char* kMissingOptions = R"(
-  for name in run env doctor ps set report profile; do gpucap $name --help; done |
+  for name in run env doctor ps set trim report profile; do gpucap $name --help; done |
     grep -o '^  --[a-z-]*' | sort -u >options
   test -s options && while read -r option; do grep -qw -- "$option" page || echo "$option"; done <options)";
 

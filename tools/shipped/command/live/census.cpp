@@ -86,9 +86,11 @@ class Collector {
     if (known_pids_.contains(pid)) return;
     const auto info = inspect_process(pid);
     const auto map = read_memory_map(pid);
-    if (!info || !map) return;
-    const std::string root = root_folder_of(pid);
-    for (const std::string& folder : map->state_folders) {
+    if (!info || (!map && geteuid() != 0)) return;
+    // In a container, root seldom has the right to read other users' memory maps.
+    const std::string root = map ? root_folder_of(pid) : "";
+    const std::vector usual = {"/dev/shm/gpucap-" + std::to_string(info->owner.uid)};
+    for (const std::string& folder : map ? map->state_folders : usual) {
       const auto copy = copy_state(root, folder, info->owner.uid);
       if (!copy || !files_read_.insert(copy->identity).second) continue;
       for (const LiveProcess& live : copy->processes) {
@@ -98,15 +100,13 @@ class Collector {
     }
   }
 
-  // One for each process.
   std::vector<Request> credible(std::vector<Notice> notices) {
     std::vector<Request> requests;
-    std::set<Key> seen;
     for (Notice& notice : notices) {
       const Identity who = identify(notice.uid, static_cast<std::int64_t>(notice.pid),
                                     notice.pid_namespace, notice.start_ticks);
       const bool is_pid_reused = who.info && who.info->start_ticks != notice.start_ticks;
-      if (is_credible(who) && !is_pid_reused && seen.insert(key_of(who)).second)
+      if (is_credible(who) && !is_pid_reused)
         requests.push_back({who, std::move(notice)});
     }
     return requests;
@@ -115,7 +115,8 @@ class Collector {
   void add_figures(const Request& figures) {
     const auto known = index_.find(key_of(figures.who));
     if (known == index_.end()) return add(from_notice(figures));
-    add_notice(figures.notice, census_.processes[known->second]);
+    Published& process = census_.processes[known->second];
+    if (!process.last_work) add_notice(figures.notice, process);
   }
 
   Census& census() { return census_; }

@@ -87,7 +87,7 @@ void add_user(Metrics& metrics, const Snapshot& snapshot, const UserView& user) 
   metrics.add("user_cache_bytes", "The part of it that is known to be cache.", labels, user.cache);
   metrics.add("user_reserved_bytes", "Room that the queue keeps for the user.", labels,
               user.reserved);
-  metrics.add("user_waiting_processes", "Processes that wait for memory.", labels, user.waiting);
+  metrics.add("user_waiting_requests", "Requests that wait for memory.", labels, user.waiting);
   metrics.add("user_queued_jobs", "The user's jobs in the queue.", labels, user.queued);
   for (const auto& [limit, device] : user.quotas) {
     const std::string name = device ? "user_quota" : "user_overall_quota";

@@ -232,7 +232,7 @@ Lines snapshot_lines(const Snapshot& snapshot, const Terminal& terminal, bool al
     lines.insert(lines.end(), body.begin(), body.end());
   };
   add_section("Users", "", user_lines(snapshot, terminal));
-  add_section("Waiting for memory", count_of(snapshot.waiting.size(), "process"),
+  add_section("Waiting for memory", count_of(snapshot.waiting.size(), "request"),
               waiter_lines(snapshot, snapshot.waiting, all, terminal));
   add_section("Queue", count_of(snapshot.queue.size(), "job"),
               waiter_lines(snapshot, snapshot.queue, all, terminal));

@@ -1,0 +1,206 @@
+// ps, set and trim on a machine that root shares with two users, who have no names.
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+
+#include "base/text.h"
+#include "live.h"
+#include "os/proc_files.h"
+#include "state/shared_folder.h"
+
+namespace cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uid_t kFirst = 54321, kSecond = 54322;
+
+class OtherUsers : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (geteuid() != 0) GTEST_SKIP() << "only root can start a process as another user";
+    root_.set("GPUCAP_SHARED_DIR", root_.path("shared"));
+    fs::create_directory(root_.path("shared"));
+    chmod(root_.path("").c_str(), 01777);
+    chmod(root_.path("shared").c_str(), 01777);
+    ASSERT_TRUE(command(root_, {"ps"}).passed());
+    chmod(root_.card().c_str(), 0666);
+    first_ = as(kFirst);
+    second_ = as(kSecond);
+    if (command(first_, {"--version"}).status != 0)
+      GTEST_SKIP() << "other users cannot run the build, or setpriv is missing";
+    const Process probe = start_job(first_, {}, {"pause"});
+    if (support::read_file("/proc/" + pid_of(probe) + "/maps").empty())
+      GTEST_SKIP() << "root lacks CAP_SYS_PTRACE, and so cannot find a private state folder";
+  }
+
+  std::string state_of(uid_t uid) const { return root_.path("state-" + std::to_string(uid)); }
+
+  Machine as(uid_t uid) const {
+    const std::string id = std::to_string(uid);
+    return root_.with("GPUCAP_STATE_DIR", state_of(uid))
+        .launcher({"setpriv", "--reuid", id, "--regid", id, "--clear-groups"});
+  }
+
+  // Posts a notice as `user`, about `pid` or else about the poster.
+  static Process post(const Machine& user, int pid, int nvml_pid) {
+    Process poster = user.start(
+        [](const std::string& uuid, int about, int listed_as) {
+          gpucap::Notice notice = gpucap::Notice::about_this_process();
+          if (about != 0) {
+            notice.pid = about;
+            notice.start_ticks = gpucap::number_in(
+                gpucap::read_process_status(std::to_string(about))[gpucap::kStartTimeField]);
+          }
+          notice.nvml_pid = listed_as;
+          notice.devices = {{.uuid = gpucap::parse_uuid(uuid), .limits = {{.name = "", .bytes = GiB}}}};
+          const gpucap::SharedFolder folder(gpucap::parse_settings(environ),
+                                            gpucap::SharedFolder::IfMissing::leave);
+          ASSERT_GE(folder.create("figures-" + std::to_string(getpid()), gpucap::encode(notice),
+                                  gpucap::SharedFolder::Lock::of_open_file), 0);
+          support::pause_at("pause");
+        },
+        everything(user)["devices"][0]["uuid"].get<std::string>(), pid, nvml_pid);
+    EXPECT_TRUE(poster.await("pause"));
+    return poster;
+  }
+
+  Machine root_ = bare_machine();
+  Machine first_ = root_, second_ = root_;
+};
+
+TEST_F(OtherUsers, EveryoneSeesEveryonesCapsAndQuotas) {
+  const Process job = start_job(first_.with("GPUCAP_QUOTA", "3G"), {"--limit=2G", "--group=g"},
+                                {"alloc=724", "pause"});
+  const Process namesake = start_job(second_, {"--limit=1G", "--group=g"}, {"alloc=2", "pause"});
+  for (const Machine& viewer : {root_, first_, second_}) {
+    const json row = row_of(viewer, job);
+    EXPECT_EQ(row["user"], "54321");
+    EXPECT_EQ(row["used"], GiB);
+    EXPECT_EQ(row["cap"], 2 * GiB);
+    EXPECT_EQ(row["quota"], 3 * GiB);
+    EXPECT_EQ(row["group_used"], GiB);
+    EXPECT_EQ(rows(viewer).size(), 2);
+    EXPECT_TRUE(has(command(viewer, {"ps"}).out, "1.00 GiB of 3.00 GiB on GPU 0"));
+  }
+  EXPECT_EQ(row_of(second_.with("GPUCAP_SHARED_DIR", root_.path("none")), job)["cap_state"],
+            "unknown");
+}
+
+TEST_F(OtherUsers, OnlyItsOwnerAndRootSeeANotebooksName) {
+  const Process job = start_job(first_.with("JPY_SESSION_NAME", "/work/secret\x1b.ipynb"), {},
+                                {"alloc=2", "pause"});
+  for (const Machine& viewer : {root_, first_}) {
+    EXPECT_EQ(row_of(viewer, job)["notebook"], "/work/secret\x1b.ipynb");
+    EXPECT_TRUE(has(command(viewer, {"ps"}).out, R"([secret\x1b.ipynb])"));
+    EXPECT_FALSE(has(command(viewer, {"ps", "--prometheus"}).out, "secret"));
+  }
+  EXPECT_EQ(row_of(second_, job)["notebook"], nullptr);
+  EXPECT_EQ(shell(root_, "grep -r secret shared").status, 1);
+}
+
+TEST_F(OtherUsers, RootSeesAndSetsAJobOfTheFirstRelease) {
+  const Process job = start_first_release_job(first_);
+  EXPECT_EQ(row_of(second_, job)["cap_state"], "unknown");
+  EXPECT_EQ(row_of(first_, job)["cap"], 2 * GiB);
+  EXPECT_EQ(row_of(root_, job)["cap"], 2 * GiB);
+  EXPECT_TRUE(command(root_, {"set", pid_of(job), "--limit=3G"}).passed());
+  EXPECT_EQ(row_of(first_, job)["cap"], 3 * GiB);
+}
+
+TEST_F(OtherUsers, OnlyRootSetsAndTrimsAnothersProcess) {
+  Process job = start_job(first_, {"--limit=2G"}, {"cache=1024", "pause", "alloc=3000"});
+  const Words raise{"set", pid_of(job), "--limit=4G"}, trim{"trim", pid_of(job)};
+  for (const Words& words : {raise, trim, {"trim", "--all", "--user=54321"}})
+    EXPECT_TRUE(refused(command(second_, words), 1, "only 54321 and root can"));
+  EXPECT_TRUE(has(command(second_, {"trim", "--all"}).out, "no process to trim"));
+  EXPECT_EQ(root_.bytes_of(job.pid()), 1324 * MiB);
+
+  EXPECT_TRUE(has(command(root_, trim).out, "(54321) gave 1.00 GiB back"));
+  EXPECT_TRUE(has(command(root_, raise).out, "now 4.00 GiB (was 2.00 GiB)"));
+  EXPECT_TRUE(has(job.wait().out, "alloc 3000: 0"));
+}
+
+TEST_F(OtherUsers, RootNamesTheUserOnlyWhereTwoHaveTheGroup) {
+  const Words member{"--limit=2G", "--group=g"}, steps{"cache=1024", "pause"};
+  const Process first = start_job(first_, member, steps);
+  EXPECT_TRUE(command(root_, {"set", "--group=g", "--limit=3G"}).passed());
+  const Process second = start_job(second_, member, steps);
+  EXPECT_TRUE(refused(command(root_, {"set", "--group=g", "--limit=4G"}), 1,
+                      "54321, 54322; choose one with --user"));
+  EXPECT_TRUE(command(root_, {"set", "--group=g", "--limit=4G", "--user=54322"}).passed());
+  EXPECT_EQ(row_of(root_, first)["cap"], 3 * GiB);
+  EXPECT_EQ(row_of(root_, second)["cap"], 4 * GiB);
+
+  const Process own = start_job(root_, {}, steps);
+  EXPECT_TRUE(command(root_, {"trim", "--all", "--user=54321"}).passed());
+  EXPECT_EQ(root_.bytes_of(first.pid()), 300 * MiB);
+  EXPECT_EQ(root_.bytes_of(second.pid()), 1324 * MiB);
+  EXPECT_TRUE(has(command(root_, {"trim", "--all"}).out, "2.00 GiB came back. 3 of 3"));
+}
+
+TEST_F(OtherUsers, RootFollowsNoLinkInPlaceOfAStateFolderOrFile) {
+  const Process victim = start_job(root_, {"--limit=2G", "--group=g"}, {"cache=1024", "pause"});
+  for (const char* plant : {R"(mv "$OWN" "$OWN.old" && ln -s "$ROOTS" "$OWN")",
+                            R"(ln -sf "$ROOTS/state-v1" "$OWN/state-v1")"}) {
+    fs::remove_all(state_of(kFirst));
+    const Process job = start_job(first_, {"--limit=1G", "--group=g"}, {"alloc=2", "pause"});
+    job.signal(SIGSTOP);
+    ASSERT_TRUE(
+        shell(first_.with("OWN", state_of(kFirst)).with("ROOTS", root_.state_dir()), plant).passed());
+    command(root_, {"set", "--group=g", "--user=54321", "--limit=5G"});
+    EXPECT_EQ(command(root_, {"trim", pid_of(job)}).status, 1);
+    EXPECT_EQ(row_of(root_, victim)["cap"], 2 * GiB);
+    EXPECT_EQ(row_of(root_, victim)["user"], "root");
+    EXPECT_EQ(root_.bytes_of(victim.pid()), 1324 * MiB);
+  }
+}
+
+TEST_F(OtherUsers, ALinkInPlaceOfANoticeIsNotFollowed) {
+  const Process poster = post(root_, 0, 0);
+  const std::string notice = root_.path("shared/figures-" + pid_of(poster));
+  EXPECT_EQ(rows(root_).size(), 1);
+  fs::rename(notice, root_.path("private"));
+  ASSERT_TRUE(shell(first_, "ln -s ../private " + notice).passed());
+  EXPECT_EQ(rows(root_), json::array());
+  EXPECT_TRUE(fs::exists(root_.path("private")));
+}
+
+TEST_F(OtherUsers, ANoticeCannotSpeakForOrHideAnothersProcess) {
+  const Process job = first_.start_command({job_path(), "alloc=724", "pause"});
+  ASSERT_TRUE(job.await("pause"));
+  const Process impostor = post(second_, job.pid(), job.pid());
+  const Process hider = post(second_, 0, job.pid());
+  const json list = rows(root_);
+  ASSERT_EQ(list.size(), 2) << list;
+  EXPECT_EQ(list[0]["pid"], job.pid());
+  EXPECT_EQ(list[0]["user"], "54321");
+  EXPECT_EQ(list[0]["used"], GiB);
+  EXPECT_EQ(list[0]["cap"], nullptr);
+  EXPECT_EQ(list[1]["pid"], hider.pid());
+  EXPECT_EQ(list[1]["user"], "54322");
+}
+
+TEST_F(OtherUsers, AUserWhoStopsRootsChildDelaysItOnlyForAWhile) {
+  // A capture keeps the child waiting for long enough to be found.
+  const Process job = start_job(first_, {}, {"alloc=2", "capture", "pause"});
+  const Process other = start_job(second_, {}, {"cache=1024", "pause"});
+  Process trim = root_.start_command({gpucap_path(), "trim", "--all"});
+  const std::string children = "/proc/" + pid_of(trim) + "/task/" + pid_of(trim) + "/children";
+  if (!fs::exists(children)) GTEST_SKIP() << "this kernel does not list a process's children";
+  ASSERT_TRUE(eventually([&] {
+    for (const std::string& child : gpucap::split(support::read_file(children), " ")) {
+      if (has(support::read_file("/proc/" + child + "/status"), "Uid:\t54321\t54321\t54321"))
+        return kill(std::stoi(child), SIGSTOP) == 0;
+    }
+    return false;
+  }));
+  const Outcome outcome = trim.wait();
+  EXPECT_TRUE(refused(outcome, 1, "started as 54321 was stopped or killed"));
+  EXPECT_TRUE(has(outcome.out, "(54322) gave 1.00 GiB back"));
+}
+
+}  // namespace
+}  // namespace cli
