@@ -142,6 +142,11 @@ class Server:
         for job in jobs:
             job.end()
 
+    def copies_of_gpucap(self, job):
+        """The paths of those that the job has loaded."""
+        maps = self.run("root", f"cat /proc/{job.pid}/maps")
+        return set(re.findall(r"\S*libgpucap\.so", maps))
+
     def row(self, job, viewer="root"):
         """The job's row in `gpucap ps`."""
         rows = json.loads(self.run(viewer, "gpucap ps --json"))

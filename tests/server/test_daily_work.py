@@ -121,5 +121,5 @@ def test_the_quota_holds_after_a_logout_has_emptied_the_users_part_of_dev_shm(se
     assert running.ask("allocate=2048") == GRANTED
     # What systemd's RemoveIPC does.
     server.run("root", "find /dev/shm -mindepth 1 -user user1 -delete")
-    wait_until(lambda: server.row(running, "user2")["cap"] == QUOTA * MIB)
+    wait_until(lambda: server.row(running, "user2")["quota"] == QUOTA * MIB)
     assert server.start("user1").ask("allocate=2048") == REFUSED

@@ -24,7 +24,9 @@ def upgraded(server, files):
 
 
 def start_old(server, settings):
-    return server.start("user1", f"LD_PRELOAD={OLD_LIBRARY} {settings}")
+    job = server.start("user1", f"LD_PRELOAD={OLD_LIBRARY} {settings}")
+    assert OLD_LIBRARY in server.copies_of_gpucap(job)
+    return job
 
 
 @pytest.mark.parametrize("user", ["user1", "root"])
@@ -86,5 +88,6 @@ def test_an_old_library_in_front_of_the_machines_counts_memory_once(upgraded):
     """As from a wheel that a user installed before the machine had quotas."""
     upgraded.run("root", "cp -p /root/ld.so.preload /etc")
     job = start_old(upgraded, "GPUCAP_LIMIT=8G")
+    assert len(upgraded.copies_of_gpucap(job)) == 2
     assert job.ask("allocate=3072") == GRANTED
     assert job.ask(f"allocate={QUOTA - 3072}") == REFUSED
