@@ -5,7 +5,7 @@
 #include <charconv>
 #include <random>
 
-#include "base/text.h"
+#include "common/text.h"
 
 namespace gpucap::cli {
 namespace {
@@ -76,6 +76,11 @@ std::vector<const Limit*> outer_groups(const Settings& before, const Settings& a
 
 }  // namespace
 
+bool is_cap(std::string_view variable) {
+  const std::string name = to_upper(variable);
+  return name.starts_with(kFractionName) || name.starts_with(kLimitName);
+}
+
 std::string new_group_name(std::string_view prefix) {
   return fmt::format("{}{:08x}", prefix, std::random_device{}());
 }
@@ -97,14 +102,13 @@ Nesting nest_job(const Settings& before, const Settings& after, Wishes wishes) {
   nesting.is_inside_inherited_cap = !outer.empty();
 
   // A cap flag replaces the caps that an earlier gpucap run has given to single processes.
-  for (const Limit& limit : before.limits) {
-    if (limit.kind != LimitKind::process || wishes.cap) continue;
-    for (const Caps& caps : std::span(limit.caps).subspan(std::min<size_t>(limit.caps.size(), 1)))
-      levels.push_back(level_of("", caps));
+  for (const SettingLines& level : parse_levels(variable(kWithinName))) {
+    const auto is_cap_line = [](const SettingLine& line) { return is_cap(line.name); };
+    if (!wishes.cap && std::ranges::all_of(level, is_cap_line)) levels.push_back(level);
   }
 
   const bool joins_group = wishes.named_group || (outer.empty() && !wishes.new_group);
-  if (joins_group && (wishes.cap || !after.group.empty()))
+  if (joins_group && ((wishes.cap && !wishes.queue) || !after.group.empty()))
     levels.push_back(level_of(after.group, after));
   if (wishes.queue || wishes.new_group || (wishes.cap && !joins_group)) {
     nesting.group = wishes.queue       ? new_group_name(kQueueGroup)

@@ -8,6 +8,9 @@ namespace gpucap::cli {
 // What the name of a queued job's own group begins with.
 inline constexpr std::string_view kQueueGroup = "queue-";
 
+// Whether the variable is a cap, for all devices or for one.
+bool is_cap(std::string_view variable);
+
 std::string new_group_name(std::string_view prefix);
 
 // What a command's flags have asked for.

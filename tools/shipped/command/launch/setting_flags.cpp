@@ -21,11 +21,6 @@ std::string flag_name(std::string_view variable) {
   return name;
 }
 
-bool is_cap(std::string_view variable) {
-  const std::string name = to_upper(variable);
-  return name.starts_with("GPUCAP_FRACTION") || name.starts_with("GPUCAP_LIMIT");
-}
-
 Value describe_value(const SettingRow& row) {
   if (row.value == nullptr) return {};
   const std::string name = row.value;
