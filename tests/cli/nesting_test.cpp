@@ -126,5 +126,16 @@ TEST(Nesting, TheDoctorProvesAQuotaAndNamesItsFile) {
   EXPECT_TRUE(outcome.passed());
 }
 
+TEST(Nesting, TheDoctorFindsMistakesInOtherUsersSections) {
+  const Machine machine = with_job();
+  const std::string file = write_log(
+      machine, "GPUCAP_QUOTA = 3G\n[user daemon]\nGPUCAP_QUOTA = lots\n[unix-group studnets]",
+      "conf");
+  const Outcome outcome = command(machine, {"doctor", "--config", file});
+  EXPECT_TRUE(has(outcome.out, "for other users, " + file + ":3"));
+  EXPECT_TRUE(has(outcome.out, "studnets, and there is no such group"));
+  EXPECT_FALSE(has(outcome.out, "daemon, and there is no such"));
+}
+
 }  // namespace
 }  // namespace cli

@@ -1,4 +1,4 @@
-// The checks that load NVIDIA's libraries. Each belongs in a process of its own.
+// The doctor's checks.
 #pragma once
 
 #include <cuda.h>
@@ -39,6 +39,13 @@ class Probe {
   SharedLibrary cuda_{"libcuda.so.1"};
 };
 
+// Returns whether there is a cap to prove.
+bool check_settings(Checklist& list, const Settings& settings);
+void check_log(Checklist& list, const Settings& settings);
+void check_state(Checklist& list, const Settings& settings);
+void check_shared_folder(Checklist& list, const Settings& settings);
+
+// The rest load NVIDIA's libraries, so each belongs in a process of its own.
 void check_driver(Checklist& list);
 // On every device: what its cap is, that a request past it is refused, and that one within works.
 void check_caps(Checklist& list, const Settings& settings, bool preloaded);

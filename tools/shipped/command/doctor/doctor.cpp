@@ -10,9 +10,6 @@
 #include "doctor/checks.h"
 #include "launch/launch.h"
 #include "launch/preload.h"
-#include "os/descriptor.h"
-#include "os/users.h"
-#include "state/shared_folder.h"
 
 namespace gpucap::cli {
 namespace {
@@ -39,111 +36,6 @@ bool check_preload(Checklist& list, const Settings& settings) {
   list.warn("preload", "the path is relative, so a child started in another folder has no cap",
             "put an absolute path in LD_PRELOAD");
   return true;
-}
-
-std::string describe_cap(const CapSetting& cap) {
-  const std::string share = fmt::format("{:.4g}%", cap.fraction.value_or(0) * 100);
-  const std::string size = format_size(cap.limit.value_or(0));
-  if (cap.fraction && cap.limit) return "the lower of " + share + " and " + size;
-  return cap.limit ? size : share;
-}
-
-std::string describe_settings(const Settings& settings) {
-  std::vector<std::string> parts;
-  parts.reserve(settings.device_caps.size());
-  for (const auto& [device, cap] : settings.device_caps) {
-    parts.push_back(fmt::format("{} on device {}", describe_cap(cap), device));
-  }
-  if (settings.cap.is_set()) {
-    parts.push_back(describe_cap(settings.cap) +
-                    (parts.empty() ? " on each device" : " elsewhere"));
-  }
-  std::string text = parts.empty() ? "no cap of its own" : "a cap of " + join(parts, ", ");
-  if (!settings.group.empty()) text += "; shared by group " + settings.group;
-  for (const Limit& limit : settings.limits) {
-    const CapSetting& cap = limit.caps.empty() ? CapSetting() : limit.caps.front().cap;
-    if (is_quota(limit.kind)) {
-      text += fmt::format("; a quota of {} {} ({})", describe_cap(cap),
-                          limit.kind == LimitKind::quota ? "on each device" : "on all devices",
-                          cap.limit_source);
-    } else if (limit.kind == LimitKind::group && to_upper(limit.name) != to_upper(settings.group)) {
-      text += "; inside group " + limit.name;
-    }
-  }
-  if (settings.reserve) text += "; a reserve of " + format_size(*settings.reserve);
-  if (settings.hold) text += "; the reserve is held";
-  if (settings.growth) text += "; TensorFlow and JAX grow on demand";
-  if (!settings.count_managed) text += "; managed memory is not counted";
-  if (!settings.nvml_capped) text += "; NVML shows the whole device";
-  if (settings.wait > 0) text += fmt::format("; waits up to {:g} s for room", settings.wait / 1e3);
-  if (settings.idle > 0) text += "; gives caches back after " + format_duration(settings.idle);
-  return text;
-}
-
-// Returns whether there is a cap to prove.
-bool check_settings(Checklist& list, const Settings& settings) {
-  for (const SettingProblem& problem : settings.problems) {
-    const std::string fix =
-        problem.place.empty() ? "correct or unset " + problem.variable : "correct " + problem.place;
-    if (problem.severity == SettingSeverity::warning) {
-      list.warn("settings", problem.message(), fix);
-    } else {
-      list.fail("settings", problem.message(), fix);
-    }
-  }
-  if (settings.broken_cap() != nullptr) return false;
-  if (!settings.files.empty()) list.pass("files", join(settings.files, ", "));
-  if (!settings.has_cap() && settings.group.empty() && settings.limits.size() == 1) {
-    list.fail("settings", "no cap is set", "set GPUCAP_FRACTION or GPUCAP_LIMIT");
-    return false;
-  }
-  list.pass("settings", describe_settings(settings));
-  return true;
-}
-
-void check_log(Checklist& list, const Settings& settings) {
-  if (settings.log.empty()) return;
-  const char* format = settings.json ? "JSON" : "text";
-  if (settings.log == "/dev/fd/1" || settings.log == "/dev/fd/2") {
-    return list.pass("log", fmt::format("{} to standard {}", format,
-                                        settings.log.ends_with('1') ? "output" : "error"));
-  }
-  std::string name = settings.log;
-  for (auto at = name.find('%'); at != std::string::npos; at = name.find('%', at + 1)) {
-    if (name[at + 1] == 'u')
-      name.replace(at, 2, user_name(geteuid()));
-    else if (name[at + 1] == '%')
-      name.erase(at, 1);
-  }
-  const std::filesystem::path path = std::filesystem::absolute(name);
-  const std::string folder = path.parent_path();
-  const bool exists = access(path.c_str(), F_OK) == 0;
-  // A folder that is named after the job's pid or host cannot be checked from here.
-  if (folder.find("%p") != std::string::npos || folder.find("%h") != std::string::npos ||
-      access(exists ? path.c_str() : folder.c_str(), W_OK) == 0) {
-    return list.pass("log", fmt::format("{} to {}", format, path.native()));
-  }
-  list.warn("log", path.native() + ": " + error_text(errno) + "; reports go to standard error",
-            "make the folder, or change GPUCAP_LOG");
-}
-
-void check_state(Checklist& list, const Settings& settings) {
-  const std::string directory = state_directory(settings);
-  const std::string problem = StateFile::join(directory, "").problem;
-  const char* fix = "set GPUCAP_STATE_DIR to a folder of your own on a local disk";
-  if (problem.empty()) return list.pass("state", directory);
-  if (!settings.group.empty() || settings.limits.size() > 1)
-    return list.fail("state", problem + "; no cap can be shared", fix);
-  list.warn("state", problem + "; gpucap ps and gpucap set will not see the job", fix);
-}
-
-void check_shared_folder(Checklist& list, const Settings& settings) {
-  const SharedFolder folder(settings, SharedFolder::IfMissing::make);
-  if (folder && access(folder.path().c_str(), W_OK) == 0) return list.pass("shared", folder.path());
-  list.warn("shared",
-            (folder ? folder.path() + ": " + error_text(errno) : folder.problem()) +
-                "; the queue will not work, and other users will not see the job's limits",
-            "make it a folder with mode 1777, or change GPUCAP_SHARED_DIR for every user");
 }
 
 // A preload cannot be added to a running process, so the doctor starts again as a job would.
