@@ -57,6 +57,10 @@ void keep_worst(std::vector<SettingProblem>& problems) {
   problems.resize(kMostForOneFile);
 }
 
+std::string invalid_source(const SettingProblem& problem) {
+  return (problem.place.empty() ? problem.variable : problem.place) + " is invalid";
+}
+
 class Parser {
  public:
   // `origin` follows each cap in messages, unless its line has a place.
@@ -83,11 +87,24 @@ class Parser {
     std::vector<Settings> within = read_levels(within_text_, kWithinName, ", at the job's start");
     for (Settings& level : within) keep_quotas(level, false, settings_);
     nest_caps(group_cap_, within, settings_);
+    stand_in_for_bad_quotas();
     if (!has_log_format_) settings_.json = has_json_suffix(settings_.log);
     return std::move(settings_);
   }
 
  private:
+  // `gpucap set` can mend a broken cap, but must not lift what may have been meant as a quota.
+  void stand_in_for_bad_quotas() {
+    const auto bad = std::ranges::find_if(settings_.problems, [](const SettingProblem& problem) {
+      return problem.severity == SettingSeverity::broken_cap &&
+             (!problem.place.empty() ||
+              to_upper(problem.variable).find("QUOT") != std::string::npos);
+    });
+    if (bad == settings_.problems.end()) return;
+    const CapSetting nothing = {.fraction = {}, .limit = 0, .limit_source = invalid_source(*bad)};
+    settings_.limits.push_back({.caps = {{nothing, {}}}});
+  }
+
   void read_source(const std::vector<SettingLines>& layers) {
     const std::string earlier_group = settings_.group;
     const bool counted_managed = settings_.count_managed;
@@ -207,8 +224,7 @@ std::vector<Cap> Settings::caps_for(int ordinal, Bytes total) const {
   for (const Limit& limit : limits) caps.push_back(limit.on(ordinal, total));
   if (const SettingProblem* problem = broken_cap()) {
     caps.front().bytes = 0;
-    caps.front().source =
-        (problem->place.empty() ? problem->variable : problem->place) + " is invalid";
+    caps.front().source = invalid_source(*problem);
   }
   return caps;
 }

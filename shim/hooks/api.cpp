@@ -29,7 +29,7 @@ int gpucap_get_usage_v1(int ordinal, gpucap_usage* out, size_t size) {
     if (!device) return GPUCAP_NO_DEVICE;
     const Usage usage = process.accounts.fresh_usage(*device);
     const gpucap_usage figures = {
-        usage.cap_on_device(),        usage.used,        usage.peak, usage.overhead,
+        usage.cap_on_device(),  usage.used,        usage.peak, usage.overhead,
         usage.unused_reserve(), usage.cap.is_set()};
     memset(out, 0, size);
     memcpy(out, &figures, std::min(size, sizeof figures));

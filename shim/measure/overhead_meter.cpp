@@ -181,7 +181,10 @@ void OverheadMeter::explain_if_over_cap(const Device& device, const char* api) {
   const Usage usage = parts_.ledger.usage(device.ordinal);
   if (!usage.excess() || !usage.cap.bytes || states_[device.ordinal].said_over_cap.exchange(true))
     return;
-  const std::string whose = usage.binding().cap.describe();
+  const Cap cap = usage.binding().cap;
+  const std::string whose = cap.kind == LimitKind::process
+                                ? "its cap of " + format_size(cap.bytes) + " (" + cap.source + ")"
+                                : cap.describe();
   Event event = device_event(parts_.ledger, device, "notice");
   if (api) event.api = api;
   event.message =

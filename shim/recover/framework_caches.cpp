@@ -47,7 +47,10 @@ Outcome release_through_python(const Turn& turn, const PythonApi& python,
 std::optional<Outcome> release_without_gil(const Turn& turn, const PythonCache& cache) {
   const auto release = cache.find_native_release ? cache.find_native_release() : nullptr;
   if (!release) return std::nullopt;
-  const auto work = in_context(turn, [release] { call_host(release); });
+  const auto work = in_context(turn, [release] {
+    const NoFork no_fork;  // a child must not inherit the allocator's lock while it is held
+    call_host(release);
+  });
   const bool done =
       turn.parts.native_helper.run(work, turn.patience()) == HelperThread::Outcome::done;
   return Outcome{done ? nullptr : kTooSlow};

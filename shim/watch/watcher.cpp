@@ -103,8 +103,8 @@ void Watcher::answer_trim_request() {
   const uint32_t asked = slot.trims_asked;
   const Trimmer::Outcome outcome =
       asked == slot.trims_done ? Trimmer::Outcome::done : trim(Trimmer::Request::asked, "as asked");
-  slot.trim_state =
-      outcome == Trimmer::Outcome::capturing ? state::TrimState::capturing : state::TrimState::ready;
+  slot.trim_state = outcome == Trimmer::Outcome::capturing ? state::TrimState::capturing
+                                                           : state::TrimState::ready;
   if (outcome == Trimmer::Outcome::done) slot.trims_done = asked;
 }
 
@@ -114,7 +114,8 @@ void Watcher::trim_if_idle() {
   if (!patience || quiet < kRound / 2) return;
   if (last_trim_ > last_work_ && now - last_trim_ < kTimeBetweenTrims) return;
   if (quiet >= patience) {
-    trim(Trimmer::Request::if_idle, "after " + format_duration(quiet) + " with no GPU work (GPUCAP_IDLE)");
+    trim(Trimmer::Request::if_idle,
+         "after " + format_duration(quiet) + " with no GPU work (GPUCAP_IDLE)");
   } else if (quiet >= kShortestIdleness && is_anyone_waiting()) {
     trim(Trimmer::Request::if_idle, "for a waiting job (GPUCAP_IDLE)");
   }

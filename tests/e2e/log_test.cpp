@@ -1,6 +1,6 @@
 // Where reports go, and what they hold.
-#include <pwd.h>
 #include <fcntl.h>
+#include <pwd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 

@@ -58,7 +58,8 @@ int plant(Plant kind, const std::string& path, const std::string& body) {
     REQUIRE((kind == fifo ? mkfifo(path.c_str(), 0644) : mkdir(path.c_str(), 0755)) == 0);
     return -1;
   }
-  const std::string file = kind == link_to_sound ? path.substr(0, path.rfind('/')) + "/target" : path;
+  const std::string file =
+      kind == link_to_sound ? path.substr(0, path.rfind('/')) + "/target" : path;
   const std::string bytes = kind == headless ? "x" + body : with_header(body);
   Descriptor fd(open(file.c_str(), O_RDWR | O_CREAT | O_TRUNC, 0644));
   REQUIRE(write_all(fd.get(), bytes) == 0);

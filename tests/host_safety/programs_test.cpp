@@ -117,12 +117,13 @@ class SystemCalls : public testing::Test {
 TEST_F(SystemCalls, WithoutCudaNoFileIsOpenedAndNoThreadStarted) {
   const auto outside_effects = [](const Machine& machine) {
     std::multiset<std::string> effects;
-    std::istringstream trace(system_calls(machine, Threads::all, "execve(", [](const Machine& traced) {
-      return traced.run([] {
-        EXPECT_EQ(dlsym(RTLD_DEFAULT, "cuInit"), nullptr);
-        dlclose(dlopen(fixture("constructor").c_str(), RTLD_NOW));
-      });
-    }));
+    std::istringstream trace(
+        system_calls(machine, Threads::all, "execve(", [](const Machine& traced) {
+          return traced.run([] {
+            EXPECT_EQ(dlsym(RTLD_DEFAULT, "cuInit"), nullptr);
+            dlclose(dlopen(fixture("constructor").c_str(), RTLD_NOW));
+          });
+        }));
     for (std::string pid, line; trace >> pid >> std::ws && std::getline(trace, line);) {
       const std::string call = line.substr(0, line.find('('));
       // The loader's work on one more library, the heap, and pthread_once.
@@ -166,8 +167,8 @@ TEST_F(SystemCalls, NoneOnTheSteadyAllocationPath) {
   };
   // A private card, since the simulator's shared one makes system calls.
   const Machine machine = capped().unset("GPUSIM_CARD");
-  for (const Machine& each :
-       {machine.without_gpucap(), machine, machine.with("GPUCAP_GROUP", "g"), machine.with("GPUCAP_QUOTA", "2G")}) {
+  for (const Machine& each : {machine.without_gpucap(), machine, machine.with("GPUCAP_GROUP", "g"),
+                              machine.with("GPUCAP_QUOTA", "2G")}) {
     const std::string calls = system_calls(each, Threads::main, "steady from here", steady_loop);
     EXPECT_TRUE(count(calls, "\n") == 1 && contains(calls, "exit_group")) << calls.substr(0, 2000);
   }

@@ -11,6 +11,11 @@ constexpr int kRefused = CUDA_ERROR_OUT_OF_MEMORY;
 Machine plain() { return Machine().set("GPUCAP_RESERVE", "0").set("GPUSIM_DEVICES", "8G,8G"); }
 Machine under_quota() { return plain().set("GPUCAP_QUOTA", "4G"); }
 
+void set_all(const Machine& machine, uint64_t limit) {
+  const auto state = gpucap::StateFile::open(machine.state_dir());
+  gpucap::set_cap(*state.file, gpucap::live_processes(*state.file), {{}, limit}, {});
+}
+
 nlohmann::json refusal_of(const Member& member) {
   return events(member.process.err(), "alloc_failed").at(0);
 }
@@ -93,9 +98,9 @@ TEST(Quota, NothingOfTheUsersRaisesOneFromAFile) {
   Member holder(machine);
   EXPECT_EQ(holder.take(GiB), 0);
   const std::pair<std::string, std::string> ways[] = {
-      {"GPUCAP_QUOTA", "100%"},       {"GPUCAP_QUOTA_NAME", "mine"},
-      {"GPUCAP_LIMIT", "8G"},         {"GPUCAP_FRACTION_0", "1"},
-      {"GPUCAP_GROUP", "mine"},       {"GPUCAP_CONFIG", machine.path("more.conf")},
+      {"GPUCAP_QUOTA", "100%"},      {"GPUCAP_QUOTA_NAME", "mine"},
+      {"GPUCAP_LIMIT", "8G"},        {"GPUCAP_FRACTION_0", "1"},
+      {"GPUCAP_GROUP", "mine"},      {"GPUCAP_CONFIG", machine.path("more.conf")},
       {"GPUCAP_WITHIN", "QUOTA=8G"}, {"GPUCAP_MANAGED", "ignore"}};
   for (const auto& [name, value] : ways) {
     Member member(machine.with(name, value));
@@ -105,8 +110,7 @@ TEST(Quota, NothingOfTheUsersRaisesOneFromAFile) {
     member.kill();
   }
 
-  const auto state = gpucap::StateFile::open(machine.state_dir());
-  gpucap::set_cap(*state.file, gpucap::live_processes(*state.file), {{}, 8 * GiB}, {});
+  set_all(machine, 8 * GiB);
   EXPECT_EQ(holder.total(), 2 * GiB);
   EXPECT_EQ(holder.take(GiB), kRefused);
 }
@@ -152,6 +156,8 @@ TEST(Quota, ABadOneRefusesEverythingAndNamesItsLine) {
   EXPECT_EQ(member.take(2 * MiB), kRefused);
   EXPECT_TRUE(contains(member.process.err(), "gpucap.conf:2: GPUCAP_QUOTA=lots: write a size"))
       << member.process.err();
+  set_all(machine, 8 * GiB);
+  EXPECT_EQ(member.take(2 * MiB), kRefused);
 }
 
 TEST(Quota, TheUsersFileIsFoundAfterTheEnvironmentIsEmptied) {

@@ -42,7 +42,8 @@ bool comes_to_hold(const Machine& machine, const Process& process, uint64_t byte
 void let_rounds_pass() { sleep(4); }
 
 TEST(Trim, ASleepingProcessGivesItsCachesBackAndKeepsItsLiveData) {
-  const Machine machine = Machine().set("GPUCAP_LOG_LEVEL", "info").set("GPUCAP_LOG_FORMAT", "json");
+  const Machine machine =
+      Machine().set("GPUCAP_LOG_LEVEL", "info").set("GPUCAP_LOG_FORMAT", "json");
   Process sleeper = start_sleeper(machine);
   let_rounds_pass();
   EXPECT_EQ(machine.bytes_of(sleeper.pid()), kAll) << "nothing has been asked for yet";

@@ -9,7 +9,8 @@ constexpr Uuid kDevice = {1};
 
 // A higher pid is a younger process.
 Notice waiter(uint64_t pid, Bytes held, Bytes wanted, const Uuid& uuid = kDevice) {
-  return {.pid = pid, .start_ticks = pid, .devices = {{.uuid = uuid, .used = held, .wanted = wanted}}};
+  return {
+      .pid = pid, .start_ticks = pid, .devices = {{.uuid = uuid, .used = held, .wanted = wanted}}};
 }
 
 // Who must give way on a device of 8 GiB, or 0.

@@ -24,7 +24,8 @@ class Member {
       : file(StateFile::join(folder, joining.group).file) {
     const Cap cap = {joining.cap, joining.cap == kTotal ? "" : "test"};
     ledger.set_limits(0, {.total = kTotal, .cap = cap, .reserve = 0});
-    ledger.add_limit(0, cap, std::make_unique<GroupLink>(*file, 0, Uuid{joining.device}, kTotal, cap));
+    ledger.add_limit(0, cap,
+                     std::make_unique<GroupLink>(*file, 0, Uuid{joining.device}, kTotal, cap));
   }
 
   static Request request(Bytes size) { return {.size = size, .measurements = 1}; }

@@ -34,8 +34,9 @@ Bytes cap(const std::vector<std::string>& texts, const Environment& environment 
 TEST(SettingsFile, AsPeopleSaveIt) {
   for (const char* text :
        {"GPUCAP_QUOTA=8G", "\r\n\r\n  GPUCAP_QUOTA = 8G  \r\n", "# old\rGPUCAP_QUOTA=8G\r",
-        "\xEF\xBB\xBFGPUCAP_QUOTA=8G\n", "export GPUCAP_QUOTA=\"8G\"", "EXPORT\tGPUCAP_QUOTA='8 GB';",
-        "gpucap_quota\t=\t8g # for now", "; a comment\nGpucap_Quota = 10%", "\"GPUCAP_QUOTA=8G\"",
+        "\xEF\xBB\xBFGPUCAP_QUOTA=8G\n", "export GPUCAP_QUOTA=\"8G\"",
+        "EXPORT\tGPUCAP_QUOTA='8 GB';", "gpucap_quota\t=\t8g # for now",
+        "; a comment\nGpucap_Quota = 10%", "\"GPUCAP_QUOTA=8G\"",
         "[ USER  alice ] # her\nGPUCAP_QUOTA=8G", "[unix_group \"staff\"]\r\nGPUCAP_QUOTA=8G"}) {
     const Settings settings = parse({text});
     EXPECT_EQ(settings.cap_for(0, kDevice).bytes, 8 * kGiB) << text;
@@ -113,8 +114,8 @@ TEST(SettingsFile, ACapBesideItsGroupIsNotLoweredForTheOtherMembers) {
 
 TEST(Levels, AnyValueSurvivesBeingPassedOn) {
   const std::string odd = "a b;c%20=\n%";
-  const auto levels = parse_levels(
-      format_levels({{{"GPUCAP_GROUP", odd}, {"GPUCAP_FRACTION", "25%"}}, {{"GPUCAP_LIMIT", "1 G"}}}));
+  const auto levels = parse_levels(format_levels(
+      {{{"GPUCAP_GROUP", odd}, {"GPUCAP_FRACTION", "25%"}}, {{"GPUCAP_LIMIT", "1 G"}}}));
   ASSERT_EQ(levels.size(), 2U);
   EXPECT_EQ(levels[0].at(0).value, odd);
   EXPECT_EQ(levels[0].at(1).value, "25%");
