@@ -45,9 +45,10 @@ bool eventually(const Condition& condition) {
 
 // In the group "inner" with 2 GiB, inside the group "outer" with 3 GiB.
 inline Process start_in_two_groups(const Machine& machine, const Words& steps) {
-  return start_job(
-      machine, {"--group=outer", "--limit=3G", gpucap_path(), "run", "--group=inner", "--limit=2G"},
-      steps);
+  return start_job(machine,
+                   {"env", "GPUCAP_WITHIN=GROUP=outer LIMIT=3G;GROUP=inner LIMIT=2G",
+                    "GPUCAP_GROUP=inner", "GPUCAP_LIMIT=2G"},
+                   steps);
 }
 
 // Publishes as the first release's library does: a slot with a cap of 2 GiB, no notice, and no

@@ -55,11 +55,13 @@ class OtherUsers : public testing::Test {
                 gpucap::read_process_status(std::to_string(about))[gpucap::kStartTimeField]);
           }
           notice.nvml_pid = listed_as;
-          notice.devices = {{.uuid = gpucap::parse_uuid(uuid), .limits = {{.name = "", .bytes = GiB}}}};
+          notice.devices = {
+              {.uuid = gpucap::parse_uuid(uuid), .limits = {{.name = "", .bytes = GiB}}}};
           const gpucap::SharedFolder folder(gpucap::parse_settings(environ),
                                             gpucap::SharedFolder::IfMissing::leave);
           ASSERT_GE(folder.create("figures-" + std::to_string(getpid()), gpucap::encode(notice),
-                                  gpucap::SharedFolder::Lock::of_open_file), 0);
+                                  gpucap::SharedFolder::Lock::of_open_file),
+                    0);
           support::pause_at("pause");
         },
         everything(user)["devices"][0]["uuid"].get<std::string>(), pid, nvml_pid);
@@ -119,6 +121,9 @@ TEST_F(OtherUsers, OnlyRootSetsAndTrimsAnothersProcess) {
   EXPECT_EQ(root_.bytes_of(job.pid()), 1324 * MiB);
 
   EXPECT_TRUE(has(command(root_, trim).out, "(54321) gave 1.00 GiB back"));
+  job.signal(SIGSTOP);
+  EXPECT_TRUE(has(command(root_, trim).out, "is stopped"));
+  job.signal(SIGCONT);
   EXPECT_TRUE(has(command(root_, raise).out, "now 4.00 GiB (was 2.00 GiB)"));
   EXPECT_TRUE(has(job.wait().out, "alloc 3000: 0"));
 }
@@ -141,6 +146,28 @@ TEST_F(OtherUsers, RootNamesTheUserOnlyWhereTwoHaveTheGroup) {
   EXPECT_TRUE(has(command(root_, {"trim", "--all"}).out, "2.00 GiB came back. 3 of 3"));
 }
 
+TEST_F(OtherUsers, RootReachesAJobThatHasMountsOfItsOwn) {
+  if (shell(root_, "unshare --mount true").status != 0)
+    GTEST_SKIP() << "mount namespaces are not available";
+  fs::create_directory(state_of(kFirst));
+  // The member that is killed leaves its slot behind.
+  const Process job = first_.with("JOB", job_path())
+                          .launcher({"unshare", "--mount"})
+                          .start_command({"bash", "-c", R"(
+    mount -t tmpfs -o uid=54321,mode=700 none "$GPUCAP_STATE_DIR"
+    run=(setpriv --reuid 54321 --regid 54321 --clear-groups gpucap run --group=g "$JOB")
+    "${run[@]}" cache=1024 pause <&0 &
+    exec "${run[@]}" alloc=2 pause2)"});
+  ASSERT_TRUE(job.await("pause\n"));
+  ASSERT_TRUE(job.await("pause2"));
+  ASSERT_EQ(kill(job.pid(), SIGKILL), 0);
+  ASSERT_TRUE(eventually([&] { return rows(root_).size() == 1; }));
+  const Outcome outcome = command(root_, {"trim", "--group=g"});
+  EXPECT_TRUE(outcome.passed());
+  EXPECT_EQ(support::count(outcome.out, "\n"), 1);
+  EXPECT_EQ(root_.card_bytes(), 300 * MiB);
+}
+
 TEST_F(OtherUsers, RootFollowsNoLinkInPlaceOfAStateFolderOrFile) {
   const Process victim = start_job(root_, {"--limit=2G", "--group=g"}, {"cache=1024", "pause"});
   for (const char* plant : {R"(mv "$OWN" "$OWN.old" && ln -s "$ROOTS" "$OWN")",
@@ -148,8 +175,8 @@ TEST_F(OtherUsers, RootFollowsNoLinkInPlaceOfAStateFolderOrFile) {
     fs::remove_all(state_of(kFirst));
     const Process job = start_job(first_, {"--limit=1G", "--group=g"}, {"alloc=2", "pause"});
     job.signal(SIGSTOP);
-    ASSERT_TRUE(
-        shell(first_.with("OWN", state_of(kFirst)).with("ROOTS", root_.state_dir()), plant).passed());
+    ASSERT_TRUE(shell(first_.with("OWN", state_of(kFirst)).with("ROOTS", root_.state_dir()), plant)
+                    .passed());
     command(root_, {"set", "--group=g", "--user=54321", "--limit=5G"});
     EXPECT_EQ(command(root_, {"trim", pid_of(job)}).status, 1);
     EXPECT_EQ(row_of(root_, victim)["cap"], 2 * GiB);

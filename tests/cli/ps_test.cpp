@@ -144,8 +144,9 @@ TEST(Ps, ShowsCacheBesideLiveMemoryAndIdleTime) {
 
 TEST(Ps, SumsAUserOverDevicesAndListsIdleOnes) {
   const Machine machine = bare_machine().with("GPUSIM_DEVICES", "8G,8G,8G");
-  const Process job = start_job(machine.with("GPUCAP_QUOTA", "50%").with("GPUCAP_QUOTA_TOTAL", "6G"),
-                                {}, {"alloc=724", "device=2", "alloc=1748", "pause"});
+  const Process job =
+      start_job(machine.with("GPUCAP_QUOTA", "50%").with("GPUCAP_QUOTA_TOTAL", "6G"), {},
+                {"alloc=724", "device=2", "alloc=1748", "pause"});
   const json all = everything(machine);
   EXPECT_EQ(all["processes"].size(), 2);
   ASSERT_EQ(all["devices"].size(), 3);
@@ -177,8 +178,8 @@ TEST(Ps, ListsAProcessThatWaitsForMemory) {
 
 TEST(Ps, ACapThatCannotBeSeenIsUnknown) {
   const Machine machine = bare_machine();
-  const Process job = start_job(machine, {"--limit=2G", "--state-dir=/dev/null/unusable"},
-                                {"alloc=100", "pause"});
+  const Process job =
+      start_job(machine, {"--limit=2G", "--state-dir=/dev/null/unusable"}, {"alloc=100", "pause"});
   EXPECT_EQ(rows(machine).at(0)["cap_state"], "unknown");
 }
 
@@ -239,9 +240,10 @@ TEST(Ps, AwkwardNamesStayText) {
 TEST(Ps, MetricsPassPromtool) {
   REQUIRE_PROGRAM("promtool");
   const Machine machine = bare_machine().with("GPUSIM_DEVICES", "8G,8G");
-  const Process job =
-      start_job(machine.with("GPUCAP_QUOTA", "4G").with("GPUCAP_QUOTA_TOTAL", "6G").with("GPUCAP_QUOTA_NAME", kAwkward),
-                {"--limit=2G", "--group", kAwkward}, {"alloc=100", "pause"});
+  const Process job = start_job(machine.with("GPUCAP_QUOTA", "4G")
+                                    .with("GPUCAP_QUOTA_TOTAL", "6G")
+                                    .with("GPUCAP_QUOTA_NAME", kAwkward),
+                                {"--limit=2G", "--group", kAwkward}, {"alloc=100", "pause"});
   const Process other = start_uncapped(machine, "alloc=3000");
   EXPECT_TRUE(shell(machine, "gpucap ps --prometheus >m && promtool check metrics <m").passed());
   const std::string metrics = support::read_file(machine.path("m"));

@@ -4,8 +4,8 @@
 namespace cli {
 namespace {
 
-constexpr const char* kCommands[] = {"run",    "env",     "doctor",     "ps",    "set", "trim",
-                                     "report", "profile", "completion", "manual"};
+constexpr const char* kCommands[] = {"run",  "env",    "doctor",  "ps",         "set",
+                                     "trim", "report", "profile", "completion", "manual"};
 
 TEST(Usage, PrintsItsVersion) {
   EXPECT_EQ(command(bare_machine(), {"--version"}).out, "gpucap " VERSION "\n");

@@ -26,7 +26,8 @@ void become(const Credentials& owner) {
   if (setgroups(owner.groups.size(), owner.groups.data()) != 0 ||
       setresgid(owner.gid, owner.gid, owner.gid) != 0 ||
       setresuid(owner.uid, owner.uid, owner.uid) != 0 || prctl(PR_SET_DUMPABLE, 0) != 0)
-    throw std::system_error(errno, std::generic_category(), "cannot become " + user_name(owner.uid));
+    throw std::system_error(errno, std::generic_category(),
+                            "cannot become " + user_name(owner.uid));
 }
 
 Account work_in(const StateFolder& folder, const std::function<Account(const StateFile&)>& work) {
@@ -90,8 +91,9 @@ std::vector<Account> work_as_owners(const std::vector<StateFolder>& folders, Mil
   std::vector<Account> accounts;
   for (const Child& child : children) {
     const std::string user = user_name(folders[accounts.size()].owner.uid);
-    accounts.push_back(collect(child, deadline).value_or(Account{
-        .problem = "the process that gpucap started as " + user + " was stopped or killed"}));
+    accounts.push_back(collect(child, deadline)
+                           .value_or(Account{.problem = "the process that gpucap started as " +
+                                                        user + " was stopped or killed"}));
   }
   return accounts;
 }

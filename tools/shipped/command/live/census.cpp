@@ -106,8 +106,7 @@ class Collector {
       const Identity who = identify(notice.uid, static_cast<std::int64_t>(notice.pid),
                                     notice.pid_namespace, notice.start_ticks);
       const bool is_pid_reused = who.info && who.info->start_ticks != notice.start_ticks;
-      if (is_credible(who) && !is_pid_reused)
-        requests.push_back({who, std::move(notice)});
+      if (is_credible(who) && !is_pid_reused) requests.push_back({who, std::move(notice)});
     }
     return requests;
   }

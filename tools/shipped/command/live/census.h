@@ -7,6 +7,7 @@
 
 #include <set>
 
+#include "live/control.h"
 #include "live/nvml_devices.h"
 #include "live/processes.h"
 #include "state/notice.h"
@@ -26,6 +27,9 @@ struct Identity {
   std::optional<ProcessInfo> info;        // Where /proc shows it.
 
   std::int64_t shown_pid() const { return local_pid.value_or(pid); }
+  bool has_slot(const LiveProcess& slot) const {
+    return slot.pid == pid && slot.pid_namespace == pid_namespace;
+  }
 };
 
 struct PublishedDevice : NoticeDevice {

@@ -29,7 +29,8 @@ std::vector<Number> status_field(const std::string& status, const std::string& n
   if (line == std::string::npos) return {};
   const std::size_t start = line + name.size() + 2;
   std::vector<Number> numbers;
-  for (const std::string& word : split(status.substr(start, status.find('\n', start) - start), " \t"))
+  for (const std::string& word :
+       split(status.substr(start, status.find('\n', start) - start), " \t"))
     numbers.push_back(static_cast<Number>(number_in(word)));
   return numbers;
 }

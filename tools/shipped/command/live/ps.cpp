@@ -62,7 +62,8 @@ int ps(const Arguments& arguments) {
     if (first && !nvml.problem().empty()) {
       complain("only your own jobs under gpucap are listed, as NVML failed: " + nvml.problem());
     }
-    if (first && !census.state_problem.empty()) complain("caps are unknown: " + census.state_problem);
+    if (first && !census.state_problem.empty())
+      complain("your own caps may be unknown: " + census.state_problem);
     if (first && !census.shared_problem.empty())
       complain("quotas and the queue are unknown: " + census.shared_problem);
     show(snapshot, arguments, watching);
@@ -88,7 +89,8 @@ Command ps_command() {
                   {"all", {}, "List the whole queue. With --json, add devices, users and waiters"},
                   {"prometheus", {}, "Print metrics in Prometheus's text format"}},
       .examples = {{"Watch the GPUs", "gpucap ps --watch"},
-                   {"Find the idle devices", "gpucap ps --json --all | jq '.devices[] | select(.idle)'"},
+                   {"Find the idle devices",
+                    "gpucap ps --json --all | jq '.devices[] | select(.idle)'"},
                    {"Feed node_exporter's textfile collector",
                     "gpucap ps --prometheus > gpucap.tmp && mv gpucap.tmp gpucap.prom"}},
       .run = ps,

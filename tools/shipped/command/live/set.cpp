@@ -104,9 +104,7 @@ std::vector<std::string> lower_limits(const Target& target, const std::vector<Li
   };
   std::set<std::string> lines;
   for (const Published& process : target.census().processes) {
-    const auto is_its_slot = [&](const LiveProcess& slot) {
-      return slot.pid == process.who.pid && slot.pid_namespace == process.who.pid_namespace;
-    };
+    const auto is_its_slot = [&](const LiveProcess& slot) { return process.who.has_slot(slot); };
     const auto used = std::ranges::find(process.devices, device.uuid, &NoticeDevice::uuid);
     if (used == process.devices.end() || std::ranges::none_of(slots, is_its_slot)) continue;
     for (const NoticeLimit& limit : used->limits) {
@@ -131,12 +129,11 @@ std::vector<std::string> trim_to_fit(const Target& target, const StateFile& file
   for (const std::string& line : trim_processes(file, users).lines) lines.push_back("  " + line);
   for (const auto& [uuid, device] : devices_of(slots_of(target, file))) {
     if (!overfull.contains(uuid) || !device.cap) continue;
-    lines.push_back(
-        fmt::format("Device {} now has {} in use{}.", device.ordinal, format_size(device.used),
-                    device.used <= *device.cap
-                        ? ", which is within the cap"
-                        : ": requests are refused until that falls by more than " +
-                              format_size(device.used - *device.cap)));
+    lines.push_back(fmt::format(
+        "Device {} now has {} in use{}.", device.ordinal, format_size(device.used),
+        device.used <= *device.cap ? ", which is within the cap"
+                                   : ": requests are refused until that falls by more than " +
+                                         format_size(device.used - *device.cap)));
   }
   return lines;
 }

@@ -19,8 +19,9 @@ bool is_trusted(const Identity& who) { return who.uid == geteuid() || who.uid ==
 bool are_nvml_pids_local(const Census& census) {
   return std::ranges::none_of(census.processes, [](const Published& process) {
     const Identity& who = process.who;
-    return is_trusted(who) && who.local_pid == who.pid && who.pid_namespace == own_pid_namespace() &&
-           process.nvml_pid != 0 && process.nvml_pid != who.pid;
+    return is_trusted(who) && who.local_pid == who.pid &&
+           who.pid_namespace == own_pid_namespace() && process.nvml_pid != 0 &&
+           process.nvml_pid != who.pid;
   });
 }
 
@@ -129,7 +130,8 @@ class Builder {
     const Identity& who = process.who;
     // Another user must not be able to hide a process by giving its pid as their own.
     const bool names_another = !is_trusted(who) && pids_are_local_ &&
-                               process.nvml_pid != who.local_pid && inspect_process(process.nvml_pid);
+                               process.nvml_pid != who.local_pid &&
+                               inspect_process(process.nvml_pid);
     auto listed = names_another ? device.processes.end() : device.processes.find(process.nvml_pid);
     if (listed == device.processes.end() && who.local_pid)
       listed = device.processes.find(*who.local_pid);
@@ -156,7 +158,9 @@ class Builder {
 
   Waiter waiter_of(const Request& request) {
     const Notice& notice = request.notice;
-    Waiter waiter = {name(request.who), {}, std::max<std::uint64_t>(notice.gpus, 1),
+    Waiter waiter = {name(request.who),
+                     {},
+                     std::max<std::uint64_t>(notice.gpus, 1),
                      seconds_since(static_cast<Millis>(notice.since))};
     for (const auto& [uuid, index] : index_) {
       if (const NoticeDevice* device = notice.device(uuid))

@@ -89,7 +89,8 @@ Snapshot take_snapshot(const std::vector<DeviceInfo>& devices, const Census& cen
 void add_totals(Snapshot& snapshot);
 
 // A long queue is cut short, unless `all` is set.
-std::vector<std::string> snapshot_lines(const Snapshot& snapshot, const Terminal& terminal, bool all);
+std::vector<std::string> snapshot_lines(const Snapshot& snapshot, const Terminal& terminal,
+                                        bool all);
 // The array of processes, or with `all` the object that holds it and the rest.
 std::string snapshot_json(const Snapshot& snapshot, bool all);
 std::string snapshot_metrics(const Snapshot& snapshot);

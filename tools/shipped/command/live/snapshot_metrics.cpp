@@ -109,7 +109,8 @@ std::string snapshot_metrics(const Snapshot& snapshot) {
   }
   for (const UserView& user : snapshot.users) add_user(metrics, snapshot, user);
   std::uint64_t longest_wait = 0;
-  for (const Waiter& job : snapshot.queue) longest_wait = std::max(longest_wait, job.waited_seconds);
+  for (const Waiter& job : snapshot.queue)
+    longest_wait = std::max(longest_wait, job.waited_seconds);
   metrics.add("queue_jobs", "Jobs that wait in the queue.", "", snapshot.queue.size());
   metrics.add("queue_longest_wait_seconds", "The longest that one has waited.", "", longest_wait);
   return metrics.text();

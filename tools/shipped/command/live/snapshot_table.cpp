@@ -41,7 +41,9 @@ std::string format_seconds(std::uint64_t seconds) {
   return format_duration(static_cast<Millis>(seconds) * 1000);
 }
 
-Cell user_cell(const std::string& user) { return {user.empty() ? "?" : shortened(user), Ink::cyan}; }
+Cell user_cell(const std::string& user) {
+  return {user.empty() ? "?" : shortened(user), Ink::cyan};
+}
 
 Cell command_cell(const Named& process, const Terminal& terminal) {
   if (process.pid_namespace) return {"(in another PID namespace)"};
@@ -93,7 +95,9 @@ std::string heading(const DeviceView& view, const Terminal& terminal) {
       {{fmt::format("GPU {}", device.index), Ink::bold},
        {size_or(device.used, "?") + " of " + size_or(device.total, "?")},
        device.used && device.total ? usage_bar(*device.used, *device.total) : Cell{},
-       {view.reservations.empty() ? "" : format_size(view.reserved()) + " reserved for " + count_of(view.reservations.size(), "job")},
+       {view.reservations.empty() ? ""
+                                  : format_size(view.reserved()) + " reserved for " +
+                                        count_of(view.reservations.size(), "job")},
        {device.name},
        {device.is_integrated ? "shared with the system" : "", Ink::faint},
        {device.name.empty() || device.uuid.starts_with("MIG") ? device.uuid : "", Ink::faint}},
@@ -114,9 +118,9 @@ std::string totals_by_user(const std::vector<Tenant>& tenants, const Terminal& t
 
 Lines device_lines(const std::vector<DeviceView>& devices, const Terminal& terminal) {
   static const std::vector<Column> kColumns{
-      {"PID", true},     {"USER", false, 1},   {"USED", true},     {"LIVE", true, 9},
+      {"PID", true},      {"USER", false, 1},   {"USED", true},       {"LIVE", true, 9},
       {"CACHE", true, 3}, {"CAP", true},        {"OF CAP", false, 5}, {"QUOTA", true, 7},
-      {"PEAK", true, 8}, {"REFUSED", true, 6}, {"IDLE", true, 4},  {"GROUP", false, 2},
+      {"PEAK", true, 8},  {"REFUSED", true, 6}, {"IDLE", true, 4},    {"GROUP", false, 2},
       {"COMMAND"}};
   // One table for all devices keeps their columns in line.
   std::vector<std::vector<Cell>> rows;
@@ -142,7 +146,8 @@ Lines device_lines(const std::vector<DeviceView>& devices, const Terminal& termi
 // "1.00 GiB of 4.00 GiB on GPU 0, 3.00 GiB of 6.00 GiB in all"
 std::string describe_quotas(const Snapshot& snapshot, const UserView& user) {
   std::vector<QuotaView> quotas = user.quotas;
-  std::ranges::stable_partition(quotas, [](const QuotaView& each) { return each.device.has_value(); });
+  std::ranges::stable_partition(quotas,
+                                [](const QuotaView& each) { return each.device.has_value(); });
   std::vector<std::string> parts;
   parts.reserve(quotas.size());
   for (const auto& [limit, device] : quotas) {
@@ -157,9 +162,11 @@ std::string describe_quotas(const Snapshot& snapshot, const UserView& user) {
 // Empty unless it says more than the devices do.
 Lines user_lines(const Snapshot& snapshot, const Terminal& terminal) {
   static const std::vector<Column> kColumns{
-      {"USER"},           {"USED", true},         {"CACHE", true, 1}, {"PROCESSES", true, 5},
-      {"GPUS", true, 4},  {"RESERVED", true, 3},  {"QUEUED", true, 2}, {"QUOTA"}};
-  const auto says_more = [](const UserView& user) { return user.devices > 1 || !user.quotas.empty(); };
+      {"USER"},          {"USED", true},        {"CACHE", true, 1},  {"PROCESSES", true, 5},
+      {"GPUS", true, 4}, {"RESERVED", true, 3}, {"QUEUED", true, 2}, {"QUOTA"}};
+  const auto says_more = [](const UserView& user) {
+    return user.devices > 1 || !user.quotas.empty();
+  };
   if (snapshot.users.size() < 2 && std::ranges::none_of(snapshot.users, says_more)) return {};
   std::vector<std::vector<Cell>> rows;
   rows.reserve(snapshot.users.size());
@@ -196,9 +203,9 @@ std::string describe_devices(const Snapshot& snapshot, const Waiter& waiter) {
 // Of a long list, the first few are shown, and each user's first.
 Lines waiter_lines(const Snapshot& snapshot, const std::vector<Waiter>& waiters, bool all,
                    const Terminal& terminal) {
-  static const std::vector<Column> kColumns{
-      {"PLACE", true}, {"PID", true},        {"USER", false, 1}, {"NEEDS", true},
-      {"GPU", false, 3}, {"WAITED", true, 2}, {"COMMAND"}};
+  static const std::vector<Column> kColumns{{"PLACE", true}, {"PID", true},     {"USER", false, 1},
+                                            {"NEEDS", true}, {"GPU", false, 3}, {"WAITED", true, 2},
+                                            {"COMMAND"}};
   if (waiters.empty()) return {};
   std::vector<std::vector<Cell>> rows;
   std::set<std::string> users;

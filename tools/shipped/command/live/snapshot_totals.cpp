@@ -36,10 +36,12 @@ std::map<Sharers, Bytes> sum_by_limit(const std::vector<DeviceView>& devices) {
 void work_out_limits(Tenant& tenant, std::size_t device, std::map<Sharers, Bytes>& sums) {
   for (NoticeLimit& limit : tenant.limits) {
     // The process's own figure also counts the sharers that cannot be seen from here.
-    limit.used = limit.kind == LimitKind::process
-                     ? tenant.used.value_or(0)
-                     : std::max(limit.used, sums[sharers_of(tenant, limit.kind, limit.name, device)]);
-    if (limit.kind == LimitKind::group && limit.name == tenant.group) tenant.group_used = limit.used;
+    limit.used =
+        limit.kind == LimitKind::process
+            ? tenant.used.value_or(0)
+            : std::max(limit.used, sums[sharers_of(tenant, limit.kind, limit.name, device)]);
+    if (limit.kind == LimitKind::group && limit.name == tenant.group)
+      tenant.group_used = limit.used;
     if (is_quota(limit.kind)) {
       tenant.quota = std::min(tenant.quota.value_or(kHuge), limit.bytes);
     } else if (limit.bytes < tenant.cap.value_or(kHuge)) {

@@ -30,8 +30,8 @@ std::optional<uid_t> whose_processes(const Arguments& arguments, const std::stri
   if (!given) return geteuid() == 0 ? std::nullopt : std::optional(geteuid());
   const uid_t uid = read_user(*given);
   if (may_act_for(uid)) return uid;
-  throw Failure(kFailed, fmt::format("only {} and root can {} that user's processes",
-                                     user_name(uid), verb));
+  throw Failure(kFailed,
+                fmt::format("only {} and root can {} that user's processes", user_name(uid), verb));
 }
 
 std::string why_not_listed(int pid, const Census& census) {
@@ -120,9 +120,12 @@ void Target::find_group(std::optional<uid_t> user) {
     if (is_in_group(process, *group_)) add_folder_of(process);
   }
   if (folders_.empty()) {
-    const std::string whose = !user ? "" : user == geteuid() ? " of yours" : " of " + user_name(*user);
-    throw Failure(kFailed, "no running process" + whose + " is in " + name() +
-                               (all_groups.empty() ? "" : "; the groups are " + listed(all_groups)));
+    const std::string whose = !user               ? ""
+                              : user == geteuid() ? " of yours"
+                                                  : " of " + user_name(*user);
+    throw Failure(kFailed,
+                  "no running process" + whose + " is in " + name() +
+                      (all_groups.empty() ? "" : "; the groups are " + listed(all_groups)));
   }
   for (const StateFolder& folder : folders_) {
     users.insert(user_name(folder.owner.uid));
@@ -133,10 +136,12 @@ void Target::find_group(std::optional<uid_t> user) {
                                        name(), listed(users)));
   }
   if (folders_.size() == 1) return;
-  std::erase_if(folders_, [&](const StateFolder& each) { return each.path != census_.state_folder; });
+  std::erase_if(folders_,
+                [&](const StateFolder& each) { return each.path != census_.state_folder; });
   if (folders_.empty()) {
-    throw Failure(kFailed, fmt::format("there is a {} in each of {}; choose one with GPUCAP_STATE_DIR",
-                                       name(), listed(paths)));
+    throw Failure(kFailed,
+                  fmt::format("there is a {} in each of {}; choose one with GPUCAP_STATE_DIR",
+                              name(), listed(paths)));
   }
 }
 
@@ -146,9 +151,13 @@ std::string Target::name() const {
 
 std::vector<LiveProcess> Target::processes_in(const StateFile& file) const {
   std::vector<LiveProcess> processes = live_processes(file);
+  // In another mount namespace a file has no path from here, so its dead cannot be let go.
+  const bool may_list_the_dead = file.is_deleted();
   std::erase_if(processes, [&](const LiveProcess& process) {
+    const auto is_it = [&](const Published& each) { return each.who.has_slot(process); };
+    if (may_list_the_dead && std::ranges::none_of(census_.processes, is_it)) return true;
     if (group_) return process.as_member_of(*group_) == nullptr;
-    return pid_ && (process.pid != process_.pid || process.pid_namespace != process_.pid_namespace);
+    return pid_ && !process_.has_slot(process);
   });
   return processes;
 }

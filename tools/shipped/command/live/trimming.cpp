@@ -61,9 +61,11 @@ class TrimRequest {
   }
 
   void add_to(Account& account, const std::string& user) const {
-    account.lines.push_back(fmt::format("pid {} ({}) {}", local_pid_.value_or(pid_), user, result()));
+    account.lines.push_back(
+        fmt::format("pid {} ({}) {}", local_pid_.value_or(pid_), user, result()));
     if (answer_ == Answer::trimmed) account.released += saturating_sub(before_, after_);
-    ++(answer_ == Answer::trimmed || answer_ == Answer::ended ? account.answered : account.unanswered);
+    ++(answer_ == Answer::trimmed || answer_ == Answer::ended ? account.answered
+                                                              : account.unanswered);
   }
 
  private:
