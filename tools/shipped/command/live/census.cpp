@@ -7,7 +7,6 @@
 #include <tuple>
 
 #include "live/state_copy.h"
-#include "os/settings_files.h"
 #include "state/shared_folder.h"
 
 namespace gpucap::cli {
@@ -154,12 +153,6 @@ class Collector {
 };
 
 }  // namespace
-
-Settings own_settings() {
-  Environment environment;
-  for (char** entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
-  return load_settings(environment);
-}
 
 const Nvml& open_real_nvml() {
   setenv("GPUCAP_DISABLE", "1", 1);

@@ -14,8 +14,6 @@
 
 namespace gpucap::cli {
 
-// The settings of this command's environment and files.
-Settings own_settings();
 // Under a profile's preload, NVML would show this command its own cap as the device. This does not.
 const Nvml& open_real_nvml();
 

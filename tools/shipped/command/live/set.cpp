@@ -4,7 +4,7 @@
 #include <set>
 
 #include "common/text.h"
-#include "live/target.h"
+#include "live/selection.h"
 #include "live/trimming.h"
 
 namespace gpucap::cli {
@@ -42,7 +42,7 @@ CapSetting read_cap(const Arguments& arguments) {
 }
 
 // The slots that hold the cap which is to change.
-std::vector<LiveProcess> slots_of(const Target& target, const StateFile& file) {
+std::vector<LiveProcess> slots_of(const Selection& target, const StateFile& file) {
   std::vector<LiveProcess> slots;
   for (const LiveProcess& process : target.processes_in(file)) {
     if (!target.group() && !process.group.empty()) {
@@ -94,7 +94,8 @@ std::string still_holds(const NoticeLimit& limit, const Identity& who) {
 }
 
 // A line for each other limit of these processes that lies below their new cap on the device.
-std::vector<std::string> lower_limits(const Target& target, const std::vector<LiveProcess>& slots,
+std::vector<std::string> lower_limits(const Selection& target,
+                                      const std::vector<LiveProcess>& slots,
                                       const LiveDevice& device) {
   // A group can have a thousand smaller ones inside it. The lines on quotas sort first.
   constexpr std::size_t kMostLines = 5;
@@ -118,7 +119,7 @@ std::vector<std::string> lower_limits(const Target& target, const std::vector<Li
 }
 
 // Has those who use these devices give their caches back, and says whether that was enough.
-std::vector<std::string> trim_to_fit(const Target& target, const StateFile& file,
+std::vector<std::string> trim_to_fit(const Selection& target, const StateFile& file,
                                      const std::set<Uuid>& overfull) {
   std::vector<LiveProcess> users = target.processes_in(file);
   std::erase_if(users, [&](const LiveProcess& process) {
@@ -138,7 +139,7 @@ std::vector<std::string> trim_to_fit(const Target& target, const StateFile& file
   return lines;
 }
 
-Account change_cap(const Target& target, const StateFile& file, const CapSetting& cap,
+Account change_cap(const Selection& target, const StateFile& file, const CapSetting& cap,
                    std::optional<int> ordinal) {
   const std::vector<LiveProcess> slots = slots_of(target, file);
   if (slots.empty()) throw Failure(kFailed, target.name() + " has just ended");
@@ -172,7 +173,7 @@ int set(const Arguments& arguments) {
   if (const auto text = arguments.value("device"))
     ordinal = read_number(*text, "a device's number");
 
-  const Target target(arguments, "set");
+  const Selection target(arguments, "set");
   const auto work = [&](const StateFile& file) { return change_cap(target, file, cap, ordinal); };
   const Account account = work_as_owners(target.folders(), kTimeToReport, work).front();
   if (!account.problem.empty()) throw Failure(kFailed, account.problem);

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "common/text.h"
-#include "live/target.h"
+#include "live/selection.h"
 #include "live/trimming.h"
 
 namespace gpucap::cli {
@@ -10,7 +10,7 @@ namespace {
 int trim(const Arguments& arguments) {
   if (arguments.operands.size() + arguments.has("group") + arguments.has("all") != 1)
     throw Failure(kBadUsage, "give one of a PID, --group and --all; gpucap ps lists the first two");
-  const Target target(arguments, "trim");
+  const Selection target(arguments, "trim");
   const auto work = [&](const StateFile& file) {
     return trim_processes(file, target.processes_in(file));
   };

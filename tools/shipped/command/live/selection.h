@@ -11,11 +11,11 @@ namespace gpucap::cli {
 // `what` ends the complaint about anything else: "a PID".
 int read_number(const std::string& text, const char* what);
 
-class Target {
+class Selection {
  public:
   // From a PID, --group or --all, and --user. `verb` is the command's name. It throws if there is
   // no such process or group, or if that is another user's and the caller is not root.
-  Target(const Arguments& arguments, const std::string& verb);
+  Selection(const Arguments& arguments, const std::string& verb);
 
   const std::optional<std::string>& group() const { return group_; }
   std::string name() const;  // "pid 4121", "group sweep"

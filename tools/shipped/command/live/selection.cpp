@@ -1,4 +1,4 @@
-#include "live/target.h"
+#include "live/selection.h"
 
 #include <fmt/format.h>
 #include <pwd.h>
@@ -8,6 +8,7 @@
 #include <charconv>
 
 #include "common/text.h"
+#include "launch/launch.h"
 #include "os/users.h"
 
 namespace gpucap::cli {
@@ -64,8 +65,8 @@ int read_number(const std::string& text, const char* what) {
   return *number;
 }
 
-Target::Target(const Arguments& arguments, const std::string& verb) {
-  const Settings settings = own_settings();
+Selection::Selection(const Arguments& arguments, const std::string& verb) {
+  const Settings settings = present_settings();
   if (!arguments.operands.empty()) {
     pid_ = read_number(arguments.operands.front(), "a PID; a group needs --group");
     if (arguments.has("user")) throw Failure(kBadUsage, "--user does not go with a PID");
@@ -88,7 +89,7 @@ Target::Target(const Arguments& arguments, const std::string& verb) {
   }
 }
 
-void Target::add_folder_of(const Published& process) {
+void Selection::add_folder_of(const Published& process) {
   const Identity& who = process.who;
   const auto is_same = [&](const StateFolder& known) {
     return known.owner.uid == who.uid && known.path == process.state_folder;
@@ -101,7 +102,7 @@ void Target::add_folder_of(const Published& process) {
   }
 }
 
-void Target::find_process(const std::string& verb) {
+void Selection::find_process(const std::string& verb) {
   for (const Published& process : census_.processes) {
     if (process.who.local_pid != pid_ || process.state_folder.empty()) continue;
     process_ = process.who;
@@ -113,7 +114,7 @@ void Target::find_process(const std::string& verb) {
 }
 
 // Each state folder has groups of its own, so one name can stand for several.
-void Target::find_group(std::optional<uid_t> user) {
+void Selection::find_group(std::optional<uid_t> user) {
   std::set<std::string> all_groups, users, paths;
   for (const Published& process : census_.processes) {
     all_groups.insert(process.groups.begin(), process.groups.end());
@@ -145,11 +146,11 @@ void Target::find_group(std::optional<uid_t> user) {
   }
 }
 
-std::string Target::name() const {
+std::string Selection::name() const {
   return pid_ ? fmt::format("pid {}", *pid_) : group_ ? "group " + *group_ : "all processes";
 }
 
-std::vector<LiveProcess> Target::processes_in(const StateFile& file) const {
+std::vector<LiveProcess> Selection::processes_in(const StateFile& file) const {
   std::vector<LiveProcess> processes = live_processes(file);
   // In another mount namespace a file has no path from here, so its dead cannot be let go.
   const bool may_list_the_dead = file.is_deleted();
