@@ -1,10 +1,8 @@
 """Jobs that are still running under the previous release's library, beside new ones."""
 
 import pytest
-from server import GRANTED, MIB, QUOTA, REFUSED
+from server import GRANTED, MIB, OLD_LIBRARY, REFUSED
 
-COMMIT = "a261427"
-OLD_LIBRARY = f"/srv/release-{COMMIT}/libgpucap.so"
 IN_GROUP = "GPUCAP_GROUP=sweep GPUCAP_LIMIT=3G"
 NEW_MEMBERS = {
     "plain": f"LD_PRELOAD=libgpucap.so {IN_GROUP}",
@@ -14,10 +12,8 @@ NEW_MEMBERS = {
 
 
 @pytest.fixture
-def upgraded(server, files):
+def upgraded(server, old_library):
     """The new package is installed, and each job names its own library."""
-    if not (files / f"release-{COMMIT}").exists():
-        pytest.skip(f"the history lacks {COMMIT}, as in a shallow clone or a source package")
     # With no reserve, a cap holds just the contexts and what the tests allocate.
     server.run("root", "rm /etc/ld.so.preload; echo GPUCAP_RESERVE=0 >>/etc/environment")
     return server
@@ -82,12 +78,3 @@ def test_a_new_jobs_quota_counts_the_users_old_job(upgraded):
     new = upgraded.start("user1", "LD_PRELOAD=libgpucap.so")
     assert new.ask("allocate=2048") == REFUSED
     assert new.ask("allocate=1024") == GRANTED
-
-
-def test_an_old_library_in_front_of_the_machines_counts_memory_once(upgraded):
-    """As from a wheel that a user installed before the machine had quotas."""
-    upgraded.run("root", "cp -p /root/ld.so.preload /etc")
-    job = start_old(upgraded, "GPUCAP_LIMIT=8G")
-    assert len(upgraded.copies_of_gpucap(job)) == 2
-    assert job.ask("allocate=3072") == GRANTED
-    assert job.ask(f"allocate={QUOTA - 3072}") == REFUSED

@@ -141,15 +141,6 @@ def test_gpucap_disable_escapes(server):
     assert server.start("user1", "GPUCAP_DISABLE=1").ask("fill") > QUOTA
 
 
-def test_a_users_own_copy_of_gpucap_counts_memory_once(server):
-    """As from a wheel in a virtual environment: the process has two copies of the library."""
-    copy = "mkdir bin lib && cp /usr/bin/gpucap bin && cp /usr/lib/libgpucap.so lib"
-    job = server.start("user1", f"{copy} && bin/gpucap run --limit 8G --")
-    assert len(server.copies_of_gpucap(job)) == 2
-    assert job.ask("allocate=3072") == GRANTED
-    assert job.ask("allocate=1024") == REFUSED
-
-
 def test_ordinary_programs_run_quietly(server):
     script = """
         echo text >file

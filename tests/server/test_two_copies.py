@@ -1,0 +1,33 @@
+"""A user's own copy of the library, as from a wheel, beside the one in /etc/ld.so.preload."""
+
+import pytest
+from server import GRANTED, OLD_LIBRARY, QUOTA, REFUSED
+
+OWN_LIBRARY = "/home/user1/libgpucap.so"
+
+
+@pytest.fixture(params=["current", "previous"])
+def own_library(request, server):
+    if request.param == "previous":
+        request.getfixturevalue("old_library")
+        return OLD_LIBRARY
+    server.run("user1", f"cp /usr/lib/libgpucap.so {OWN_LIBRARY}")
+    return OWN_LIBRARY
+
+
+def test_the_quota_holds(server, own_library):
+    job = server.start("user1", f"LD_PRELOAD={own_library} GPUCAP_LIMIT=8G")
+    assert len(server.copies_of_gpucap(job)) == 2
+    assert job.ask("allocate=2048") == GRANTED
+    assert job.ask(f"allocate={QUOTA - 2048}") == REFUSED
+
+
+@pytest.mark.xfail(strict=True, reason="each copy joins the group, and counts the other's memory")
+def test_a_job_gets_as_much_as_with_one_copy(server, own_library):
+    def room(preload):
+        job = server.start("user1", f"LD_PRELOAD={preload} GPUCAP_GROUP=sweep GPUCAP_LIMIT=3G")
+        got = job.ask("fill")
+        job.end()
+        return got
+
+    assert room(own_library) == room("")
