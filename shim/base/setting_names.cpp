@@ -96,7 +96,8 @@ std::optional<NearMiss> without_our_prefix(std::string_view name, std::string_vi
   }
   if (edit_distance(name, kHamiLimitName) <= 3) meant = kHamiLimitName;
   if (meant.empty() && starts_like_gpucap(name)) meant = cap_taking(value);
-  if (meant.empty() && name == "GPUCAP" && value.front() >= '1' && value.front() <= '9')
+  if (meant.empty() && name == "GPUCAP" && !value.empty() && value.front() >= '1' &&
+      value.front() <= '9')
     meant = kLimitName;
   return meant.empty() ? std::nullopt : std::optional(NearMiss{meant, SettingSeverity::warning});
 }
