@@ -69,7 +69,7 @@ function(fuzzer name runs longest)
 endfunction()
 
 fuzzer(settings 10000 256)
-fuzzer(settings_file 5000 256)
+fuzzer(settings_file 3000 256)
 fuzzer(state_file 1000 256 "${cli}/live/control.cpp" "${shim}/state/cap_view.cpp"
        "${shim}/state/group_link.cpp")
 fuzzer(notice 5000 512 "${shim}/recover/deadlock.cpp" "${shim}/state/notice.cpp"

@@ -3,8 +3,8 @@
 import json
 import threading
 
-from allocators import fill
-from check_handles import hog
+from allocators import default_pool, fill
+from check_handles import RELEASE_THRESHOLD, hog
 from device import DEVICE_EXTRA, start_meter
 from nvidia_api import GIB, MIB, Gpu, record
 from rows import check, mib
@@ -54,6 +54,28 @@ def ps_and_set(machine):
     detail = f"ps {mib(row['used'])}, NVML {mib(first)}; {mib(second)} after raising by 1 GiB"
     assert row["cap"] == machine.cap - GIB and abs(row["used"] - first) <= 32 * MIB, detail
     assert abs(second - first - GIB) <= 32 * MIB, detail
+    return detail
+
+
+def fill_pool():
+    """Yields its charge while a pool keeps a freed block, and again at the next step."""
+    gpu = Gpu()
+    pool = gpu.cu.get("cuDeviceGetDefaultMemPool", 0)
+    gpu.cu.call("cuMemPoolSetAttribute", pool, RELEASE_THRESHOLD, record("Q", 2**64 - 1))
+    default_pool(gpu.cu, GIB)()
+    yield gpu.charged()
+    yield gpu.charged()
+
+
+@check("gpucap trim")
+def trim(machine):
+    job = machine.start(fill_pool)
+    before = job.next()
+    machine.gpucap("trim", job.child.pid)
+    after = job.next()
+    machine.record(nvml_bytes=before, nvml_trimmed_bytes=after)
+    detail = f"NVML {mib(before)}; {mib(after)} after a trim of the sleeping process"
+    assert before - after >= GIB - 32 * MIB, detail
     return detail
 
 
