@@ -20,6 +20,9 @@ int guarded(const Work& work) {
 #pragma GCC visibility push(default)
 extern "C" {
 
+// Not for programs: it tells a second copy of gpucap in the process that it has nothing to add.
+void gpucap_holds_quotas() {}
+
 int gpucap_get_usage_v1(int ordinal, gpucap_usage* out, size_t size) {
   return guarded([&] {
     Process& process = current_process(Reread::yes);

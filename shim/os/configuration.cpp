@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "os/guards.h"
+#include "os/other_copies.h"
 #include "os/process_info.h"
 #include "os/setting_sources.h"
 #include "os/settings_files.h"
@@ -57,6 +58,7 @@ bool Configuration::refresh() {
   if (own.caps.size() > 1 &&
       static_cast<Caps>(parse_settings(fresh.entries)) != parse_settings(settings_at_load()))
     own.caps.resize(1);
+  defer_to_earlier_copy(fresh.settings);
   // Through /etc/ld.so.preload, a setuid program must not write where its caller says.
   if (getauxval(AT_SECURE))
     fresh.settings.log = fresh.settings.state_dir = fresh.settings.shared_dir =

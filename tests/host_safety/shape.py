@@ -42,7 +42,7 @@ def exports(library):
     )
     api = re.findall(r'"(gpucap_\w+_v\d+)"', (SHIM / "include/gpucap.h").read_text())
     assert hooks and api
-    expected = {*hooks, *api, "dlsym", "dlclose"}
+    expected = {*hooks, *api, "gpucap_holds_quotas", "dlsym", "dlclose"}
     found = {name.split("@")[0] for name, defined in symbols(library) if defined}
     yield from (f"exports {name}" for name in sorted(found - expected))
     yield from (f"does not export {name}" for name in sorted(expected - found))

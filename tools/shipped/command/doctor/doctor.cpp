@@ -50,7 +50,7 @@ int doctor(const Arguments& arguments) {
   const auto python = arguments.value("python");
   if (arguments.options.size() > (python ? 1 : 0)) restart_with_flags(arguments);
 
-  const Settings settings = present_settings();
+  const Settings settings = own_settings();
   Checklist list;
   const bool preloaded = check_preload(list, settings);
   const bool capped = check_settings(list, settings);

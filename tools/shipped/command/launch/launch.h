@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/settings.h"
+#include "common/own_settings.h"
 #include "usage/command.h"
 
 namespace gpucap::cli {
@@ -24,9 +24,6 @@ enum class Target : bool { job, shell };
 
 // Puts the flags into this process's environment. Throws if the resulting settings are bad.
 SettingChanges apply_setting_flags(const Arguments& arguments, Target target = Target::job);
-
-// What a program started now would read, from the environment and the settings files.
-Settings present_settings();
 
 // Says so if the loader will not preload the library into `program`.
 void warn_if_preload_is_dropped(const std::string& program);

@@ -55,7 +55,7 @@ int run(const Arguments& arguments) {
     preloadable_library();
     if (find_program(arguments.operands.front()).empty())
       throw cannot_run(arguments.operands, errno);
-    wait_in_queue(present_settings(), *gpus);
+    wait_in_queue(own_settings(), *gpus);
   }
   exec_preloaded(arguments.operands);
 }

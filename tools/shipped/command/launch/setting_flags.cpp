@@ -9,7 +9,6 @@
 #include "common/text.h"
 #include "launch/launch.h"
 #include "launch/nesting.h"
-#include "os/settings_files.h"
 
 namespace gpucap::cli {
 namespace {
@@ -151,14 +150,8 @@ std::vector<Option> setting_options() {
   return options;
 }
 
-Settings present_settings() {
-  Environment environment;
-  for (char** entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
-  return load_settings(environment);
-}
-
 SettingChanges apply_setting_flags(const Arguments& arguments, Target target) {
-  const Settings before = present_settings();
+  const Settings before = own_settings();
   SettingChanges changes;
   for (const SettingRow& row : setting_table()) {
     read_flag(arguments, row, changes);
@@ -179,7 +172,7 @@ SettingChanges apply_setting_flags(const Arguments& arguments, Target target) {
   }
   for (const auto& [name, value] : changes.set) setenv(name.c_str(), value.c_str(), 1);
 
-  const Settings after = present_settings();
+  const Settings after = own_settings();
   check_problems(after, changes, target);
   const bool still_holds = pass_limits_on(before, after, wishes, target, changes);
   for (const auto& [name, value] : replaced) {

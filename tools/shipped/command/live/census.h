@@ -7,6 +7,7 @@
 
 #include <set>
 
+#include "common/own_settings.h"
 #include "live/control.h"
 #include "live/nvml_devices.h"
 #include "live/processes.h"

@@ -4,7 +4,6 @@
 #include <thread>
 
 #include "common/text.h"
-#include "launch/launch.h"
 #include "live/snapshot.h"
 #include "usage/command.h"
 
@@ -50,7 +49,7 @@ int ps(const Arguments& arguments) {
     throw Failure(kBadUsage, "--prometheus goes with neither --json nor --watch");
   }
   const Millis interval = read_interval(arguments);
-  const Settings settings = present_settings();
+  const Settings settings = own_settings();
   const Nvml& nvml = open_real_nvml();
   for (bool first = true;; first = false) {
     const std::vector<DeviceInfo> devices = nvml.devices();

@@ -8,7 +8,6 @@
 #include <charconv>
 
 #include "common/text.h"
-#include "launch/launch.h"
 #include "os/users.h"
 
 namespace gpucap::cli {
@@ -66,7 +65,7 @@ int read_number(const std::string& text, const char* what) {
 }
 
 Selection::Selection(const Arguments& arguments, const std::string& verb) {
-  const Settings settings = present_settings();
+  const Settings settings = own_settings();
   if (!arguments.operands.empty()) {
     pid_ = read_number(arguments.operands.front(), "a PID; a group needs --group");
     if (arguments.has("user")) throw Failure(kBadUsage, "--user does not go with a PID");

@@ -112,7 +112,7 @@ bool present(const ProfileFolder& folder, const Job& job, const std::vector<Outp
 JobEnd profile_job(const Arguments& arguments) {
   const std::vector<OutputFile> outputs = check_outputs(arguments);
   apply_setting_flags(arguments);
-  const Settings settings = present_settings();
+  const Settings settings = own_settings();
   if (settings.disable)
     throw Failure(kBadUsage, "there can be no profile with --disable or GPUCAP_DISABLE");
   warn_if_preload_is_dropped(arguments.operands.front());
