@@ -1,9 +1,7 @@
 // Does the steps that its arguments name, and prints each one's status. Sizes are in MiB.
-#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
-#include <utility>
 
 #include "include/allocate.h"
 
@@ -29,7 +27,7 @@ void churn() {
 void fill_cache(int mebibytes) {
   cudaMemPool_t pool = nullptr;
   int device = 0;
-  std::uint64_t keep_all = UINT64_MAX;
+  unsigned long long keep_all = ~0ULL;
   cudaGetDevice(&device);
   cudaDeviceGetDefaultMemPool(&pool, device);
   cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep_all);
@@ -43,7 +41,8 @@ void fill_cache(int mebibytes) {
 void begin_or_end_capture() {
   static cudaStream_t stream = nullptr;
   if (cudaGraph_t graph = nullptr; stream != nullptr) {
-    std::printf("captured: %d\n", cudaStreamEndCapture(std::exchange(stream, nullptr), &graph));
+    std::printf("captured: %d\n", cudaStreamEndCapture(stream, &graph));
+    stream = nullptr;
     return;
   }
   cudaStreamCreate(&stream);
