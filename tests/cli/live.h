@@ -4,7 +4,6 @@
 #include <dlfcn.h>
 
 #include <nlohmann/json.hpp>
-#include <thread>
 
 #include "cli.h"
 #include "state/state_file.h"
@@ -12,6 +11,7 @@
 namespace cli {
 
 using nlohmann::json;
+using support::eventually;
 
 inline json json_from(const Machine& machine, const Words& arguments) {
   const Outcome outcome = command(machine, arguments);
@@ -32,16 +32,6 @@ inline json row_of(const Machine& machine, const Process& job) {
 }
 
 inline std::string pid_of(const Process& job) { return std::to_string(job.pid()); }
-
-template <class Condition>
-bool eventually(const Condition& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
-  while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
-  }
-  return true;
-}
 
 // In the group "inner" with 2 GiB, inside the group "outer" with 3 GiB.
 inline Process start_in_two_groups(const Machine& machine, const Words& steps) {

@@ -268,7 +268,7 @@ TEST(Queue, WaitersKeepTheirOrderWhenTheFolderIsEmptied) {
   const auto posted = [&] {
     return std::ranges::distance(std::filesystem::directory_iterator(folder, racing));
   };
-  for (int tries = 0; tries < 600 && posted() < 2; ++tries) usleep(50'000);
+  ASSERT_TRUE(support::eventually([&] { return posted() == 2; }));
   notebook.wait();
   EXPECT_TRUE(first.await("pause"));
   EXPECT_TRUE(still_waits(second));

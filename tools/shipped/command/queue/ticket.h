@@ -6,7 +6,7 @@
 namespace gpucap::cli {
 
 // A waiter renews its notice at least this often, and one that has not for much longer is stopped.
-inline constexpr Millis kRenewalInterval = 5000;
+inline constexpr Millis kRenewalInterval = 10'000;
 
 // The name of a waiter's other notice.
 std::string running_name(const std::string& waiting_name);
