@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from nvidia_api import Missing
-from process import Died, Process
+from process import Died, Process, signals_put_off
 
 LOG_TAIL = 4000
 # Without a cap, TensorFlow and JAX would otherwise take most of the device.
@@ -68,8 +68,10 @@ class Machine:
                     env[f"GPUCAP_{name.upper()}"] = str(value)
             env["LD_PRELOAD"] = str(self.library)
         python = python or self.pythons[0]
-        process = Process(python, function, arguments, env, folder, self.deadline, fds)
-        self.processes.append(process)
+        # A process that has started and is not yet listed would outlive the suite.
+        with signals_put_off():
+            process = Process(python, function, arguments, env, folder, self.deadline, fds)
+            self.processes.append(process)
         self.started.append(process)
         return process
 
