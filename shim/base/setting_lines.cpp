@@ -26,6 +26,29 @@ std::string_view without_comment(std::string_view line) {
   return line;
 }
 
+// If "user root]" were passed over, the lines below it would be everyone's.
+bool is_meant_as_section(std::string_view line) {
+  const std::vector<std::string> words = split(to_upper(line), "({<:= \t");
+  return line.starts_with('[') ||
+         (words.size() > 1 &&
+          (words[0] == "USER" || words[0] == "GROUP" || words[0] == "UNIX-GROUP") &&
+          line.find('=') == std::string::npos);
+}
+
+// One line may hold several, as in "export GPUCAP_IDLE=10m GPUCAP_QUOTA=8G". Returns the line's
+// size if it has no more.
+size_t start_of_next_setting(std::string_view line) {
+  const std::string upper = to_upper(line);
+  for (size_t at = upper.find('='); (at = upper.find(kSettingPrefix, at)) != std::string::npos;
+       ++at) {
+    const std::string_view before = std::string_view(upper).substr(0, at);
+    const bool starts_word = std::string_view(" \t;").find(before.back()) != std::string::npos;
+    if (starts_word && upper.find('=', at) != std::string::npos)
+      return before.ends_with("EXPORT ") ? at - 7 : at;
+  }
+  return line.size();
+}
+
 class FileReader {
  public:
   FileReader(const std::string& path, const std::function<bool(const Section&)>& applies)
@@ -34,39 +57,55 @@ class FileReader {
   void read(std::string_view line, int number) {
     const std::string place = file_.path + ":" + std::to_string(number);
     if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
-    line = unwrap(without_comment(line));
-    if (line.starts_with('[')) return begin_section(line, place);
-    if (line.empty() || line.starts_with(';') || !layer_) return;
-
-    // As in a shell script.
-    if (line.ends_with(';')) line.remove_suffix(1);
-    const std::string first = to_upper(line.substr(0, 7));
-    if (first == "EXPORT " || first == "EXPORT\t") line = unwrap(line.substr(7));
-    const size_t end = std::min(line.find_first_of("=: \t"), line.size());
-    const std::string name(line.substr(0, end));
-    const std::string_view rest = unwrap(line.substr(end));
-    if (rest.starts_with('=')) {
-      layer_->push_back({name, std::string(unwrap(rest.substr(1))), place});
-    } else {
-      complain(place, line, "write it as NAME = value", mentions_limit(line));
+    // Text that is pasted from a web page has spaces that do not break.
+    std::string plain(line);
+    for (size_t at = 0; (at = plain.find("\xC2\xA0", at)) != std::string::npos;)
+      plain.replace(at, 2, " ");
+    line = unwrap(without_comment(plain));
+    if (is_meant_as_section(line)) return begin_section(line, place);
+    if (line.starts_with(';') || !layer_) return;
+    while (!line.empty()) {
+      const size_t next = start_of_next_setting(line);
+      read_setting(unwrap(line.substr(0, next)), place);
+      line.remove_prefix(next);
     }
   }
 
   SettingsFile finish() { return std::move(file_); }
 
  private:
+  // As in a shell script.
+  void read_setting(std::string_view text, const std::string& place) {
+    if (text.ends_with(';')) text.remove_suffix(1);
+    const std::string first = to_upper(text.substr(0, 7));
+    if (first == "EXPORT " || first == "EXPORT\t") text = unwrap(text.substr(7));
+    const size_t end = std::min(text.find_first_of("=: \t"), text.size());
+    const std::string name(text.substr(0, end));
+    const std::string_view rest = unwrap(text.substr(end));
+    if (rest.starts_with('=')) {
+      layer_->push_back({name, std::string(unwrap(rest.substr(1))), place});
+    } else {
+      complain(place, text, "write it as NAME = value", mentions_limit(text));
+    }
+  }
+
   void begin_section(std::string_view line, const std::string& place) {
     const std::string_view inside = unwrap(line.substr(1, line.find(']') - 1));
     const size_t end = std::min(inside.find_first_of(" \t"), inside.size());
-    const std::string word = to_upper(inside.substr(0, end)), name(unwrap(inside.substr(end)));
+    const std::string word = to_upper(inside.substr(0, end));
+    std::string name(unwrap(inside.substr(end)));
     const bool is_group = word == "UNIX-GROUP" || word == "UNIX_GROUP";
+    // As in limits.conf and sudoers. Only a group's name may hold a space.
+    if (is_group && name.find_first_of("@%") == 0) name.erase(0, 1);
     layer_ = nullptr;
-    if (line.find(']') + 1 != line.size() || name.empty() || name.find(',') != std::string::npos ||
+    if (!line.starts_with('[') || line.find(']') + 1 != line.size() || name.empty() ||
+        name.find_first_of(is_group ? ",*" : ",* \t%") != std::string::npos || name[0] == '@' ||
         (!is_group && word != "USER")) {
       // The lines below it may have been meant to limit this user.
-      const std::vector<std::string> words = split(line, "[]:=,\"' \t");
+      const std::vector<std::string> words = split(line, "[](){}<>:=,@%\"' \t");
       const bool may_apply =
-          words.size() < 2 || std::ranges::any_of(words, [&](auto& each) {
+          words.size() < 2 || line.find('*') != std::string::npos ||
+          std::ranges::any_of(words, [&](auto& each) {
             return applies_({Section::user, each}) || applies_({Section::unix_group, each});
           });
       return complain(place, line, "write [user NAME] or [unix-group NAME]", may_apply);

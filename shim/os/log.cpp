@@ -104,6 +104,13 @@ int append_to(const std::string& path, std::string_view text) {
   return write_locked(fd.get(), text);
 }
 
+// The log may be the administrator's choice too, and the user may not know of it.
+bool must_reach_user(const Event& event, const Settings& settings) {
+  const SettingProblem* problem = event.event == "config_error" ? settings.broken_cap() : nullptr;
+  return problem && !problem->place.empty() && problem->message() == event.message &&
+         !settings.log.starts_with("/dev/fd/");
+}
+
 }  // namespace
 
 void remember_standard_error() {
@@ -142,8 +149,10 @@ void Log::write(LogLevel level, Event event) {
   std::string text = render(event);
   if (!path.empty()) {
     const int error = append_to(path, text);
-    if (!error) return;
-    if (!fell_back_.exchange(true)) {
+    if (!error && !must_reach_user(event, configuration_.settings())) return;
+    if (!error) {
+      text = render_text(event);
+    } else if (!fell_back_.exchange(true)) {
       Event warning;
       warning.event = "notice";
       warning.message =

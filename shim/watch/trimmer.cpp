@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "measure/device_event.h"
+#include "recover/idle_trims.h"
 
 namespace gpucap {
 namespace {
@@ -44,7 +45,9 @@ Trimmer::Outcome Trimmer::trim(Request request, const std::string& reason) {
     const Bytes after = bytes_in_blocks(parts_.ledger, *device);
     if (const Bytes rest = saturating_sub(before, after + wish.released()))
       wish.releases.push_back({.what = "other idle memory", .bytes = rest});
-    if (!wish.releases.empty()) report(*device, wish, reason);
+    if (wish.releases.empty()) continue;
+    if (request == Request::if_idle) note_idle_trim(device->ordinal, wish.released());
+    report(*device, wish, reason);
   }
   return parts_.registry.captures.any() ? Outcome::capturing : Outcome::done;
 }

@@ -11,11 +11,15 @@ namespace gpucap {
 namespace {
 
 constexpr Millis kRound = 500;
-// A process that has done no work for this long gives way to a waiting job.
-constexpr Millis kShortestIdleness = 2000;
 // A sleeping process's cache can grow again, as when a notebook deletes a variable.
 constexpr Millis kTimeBetweenTrims = 10'000;
 constexpr size_t kMostWaitersRead = 32;
+
+// How long a process must have done no work before it gives way to a waiting job. One that has
+// worked for long is likely to be training, and pauses for checkpoints and data.
+Millis longest_likely_pause(Millis time_at_work) {
+  return std::clamp<Millis>(time_at_work / 3, 2000, 120'000);
+}
 
 // When the main thread has ended with pthread_exit, a process lives until its last thread ends.
 bool is_last_thread() {
@@ -93,7 +97,9 @@ void Watcher::note_activity() {
     granted += parts_.ledger.usage(device->ordinal).granted;
   if (is_active) has_seen_work_ = true;
   const bool has_allocated = std::exchange(granted_, granted) != granted;
-  if (is_active.exchange(false) || has_allocated) last_work_ = steady_now();
+  if (!is_active.exchange(false) && !has_allocated) return;
+  last_work_ = steady_now();
+  time_at_work_ += kRound;
 }
 
 void Watcher::answer_trim_request() {
@@ -116,7 +122,7 @@ void Watcher::trim_if_idle() {
   if (quiet >= patience) {
     trim(Trimmer::Request::if_idle,
          "after " + format_duration(quiet) + " with no GPU work (GPUCAP_IDLE)");
-  } else if (quiet >= kShortestIdleness && is_anyone_waiting()) {
+  } else if (quiet >= longest_likely_pause(time_at_work_) && is_anyone_waiting()) {
     trim(Trimmer::Request::if_idle, "for a waiting job (GPUCAP_IDLE)");
   }
 }

@@ -44,7 +44,7 @@ class Watcher {
   std::atomic<bool> is_stopped_{false}, is_in_round_{false}, has_seen_work_{false};
 
   // Only the thread uses these.
-  Millis last_work_ = 0, last_trim_ = 0;
+  Millis last_work_ = 0, last_trim_ = 0, time_at_work_ = 0;
   Bytes granted_ = 0;
 };
 

@@ -80,6 +80,27 @@ TEST(Nesting, ALoginShellDoesNotRaiseAJobsCap) {
   }
 }
 
+TEST(Nesting, AProfileSaysThatItReplacesACapThatRunDidNotGive) {
+  const Machine machine = with_job().with("GPUCAP_FRACTION", "0.25");
+  EXPECT_TRUE(
+      has(command(machine, {"env", "--fraction=0.75"}).err, "replaces GPUCAP_FRACTION=0.25"));
+  EXPECT_EQ(command(machine, {"env", "--fraction=0.25"}).err, "");
+}
+
+TEST(Nesting, ACapFlagOverridesAFileThatDisablesGpucap) {
+  const Machine machine = with_job().with("GPUCAP_CONFIG", "conf");
+  write_log(machine, "GPUCAP_DISABLE=1\nGPUCAP_LIMIT=1G", "conf");
+  const std::string elsewhere = " sh -c 'cd /; $JOB alloc=2000 alloc=100'";
+  EXPECT_EQ(shell(machine, "gpucap run" + elsewhere).out, "alloc 2000: 0\nalloc 100: 0\n");
+  EXPECT_EQ(shell(machine, "gpucap run --limit 1G" + elsewhere).out,
+            "alloc 2000: 2\nalloc 100: 0\n");
+}
+
+TEST(Nesting, TheDoctorNamesTheCapThatAJobWasStartedWith) {
+  EXPECT_TRUE(has(shell(with_job(), "gpucap run --limit 2G env GPUCAP_LIMIT=4G gpucap doctor").out,
+                  "held to 2.00 GiB, which the job was started with"));
+}
+
 TEST(Nesting, ASecondRunStillReplacesAProcesssOwnCap) {
   EXPECT_EQ(shell(with_job(), "gpucap run --limit 1G gpucap run --limit 4G $JOB alloc=3000").out,
             "alloc 3000: 0\n");
@@ -135,6 +156,10 @@ TEST(Nesting, TheDoctorFindsMistakesInOtherUsersSections) {
   EXPECT_TRUE(has(outcome.out, "for other users, " + file + ":3"));
   EXPECT_TRUE(has(outcome.out, "studnets, and there is no such group"));
   EXPECT_FALSE(has(outcome.out, "daemon, and there is no such"));
+  EXPECT_FALSE(has(outcome.out, "again"));
+  write_log(machine, "GPUCAP_QUOTA = 3G\n#[user root]\nGPUCAP_QUOTA = 100%", "conf");
+  EXPECT_TRUE(has(command(machine, {"doctor", "--config", file}).out,
+                  file + ":3 sets GPUCAP_QUOTA again, and overrides " + file + ":1"));
 }
 
 }  // namespace

@@ -4,7 +4,9 @@
 #include <filesystem>
 #include <random>
 
-#include "cli.h"
+#include "live.h"
+#include "os/clock.h"
+#include "state/shared_folder.h"
 
 namespace cli {
 namespace {
@@ -145,6 +147,61 @@ TEST(Queue, AWaiterCountsOnADeviceThatTheQueueWillFree) {
   const Process large = waiting(machine, "--limit 7G", 1);
   EXPECT_TRUE(has(large.err(), "GPU 1 has"));
   EXPECT_TRUE(has(started(machine, "--limit 1G").out(), "on 0."));
+}
+
+TEST(Queue, AJobThatHasLongWaitedForAnOutsiderLetsOthersUseTheRoom) {
+  for (const bool is_outsider : {true, false}) {
+    const Machine machine = with_cards();
+    const Process holder =
+        is_outsider ? unmanaged(machine, 0, 2772) : started(machine, "--limit 3G");
+    Process fresh = waiting(machine, "--limit 6G", 1);
+    EXPECT_EQ(support::contains(fresh.err(), "outside the queue hold 3.00 GiB"), is_outsider);
+    const Process small = waiting(machine, "--limit 1G", 2);
+
+    // The same job, as it will be in an hour.
+    gpucap::Settings settings;
+    settings.state_dir = machine.state_dir();
+    const gpucap::SharedFolder folder(settings, gpucap::SharedFolder::IfMissing::leave);
+    gpucap::Notice old = gpucap::Notice::about_this_process();
+    old.since = gpucap::wall_now() - 3'600'000;
+    old.gpus = 1;
+    old.devices = folder.read_all(folder.names(), gpucap::kWaitingNotice).at(0).devices;
+    const gpucap::Descriptor posted(
+        folder.create("waiting-0", encode(old), gpucap::SharedFolder::Lock::of_open_file));
+    EXPECT_TRUE(still_waits(small));
+    fresh.signal(SIGKILL);
+    EXPECT_TRUE(is_outsider ? bool(small.await("pause")) : still_waits(small));
+  }
+}
+
+TEST(Queue, ADisplayServersFewMebibytesKeepNoJobOut) {
+  const Machine machine = with_cards();
+  const Process display = unmanaged(machine.with("GPUSIM_CONTEXT_COST", "4M"), 0, 2);
+  const Process first = started(machine, "--fraction 0.5"),
+                second = started(machine, "--fraction 0.5");
+  EXPECT_TRUE(still_waits(waiting(machine, "--limit 2M", 1)));
+}
+
+TEST(Queue, AStoppedWaiterThatProcHidesBlocksNobody) {
+  if (shell(with_cards(), "unshare -rpf --mount-proc true").status != 0)
+    GTEST_SKIP() << "PID namespaces are not available";
+  const Machine machine = with_cards().timeout(25);
+  const Process running = started(machine, "--limit 5G");
+  const Process large = waiting(machine, "--limit 7G", 1);
+  const Process small =
+      waiting(Machine(machine).launcher({"unshare", "-rpf", "--mount-proc", "--kill-child"}),
+              "--limit 2G", 2);
+  large.signal(SIGSTOP);
+  EXPECT_TRUE(small.await("pause"));
+}
+
+TEST(Queue, SetTakesAQueuedJobsPid) {
+  const Machine machine = with_cards();
+  const Process job = started(machine, "--limit 5G", 100), next = waiting(machine, "--limit 5G", 1);
+  EXPECT_TRUE(has(command(machine, {"set", pid_of(job), "--limit=2G"}).out, "now 2.00 GiB"));
+  EXPECT_EQ(row_of(machine, job)["cap"], 2 * GiB);
+  EXPECT_TRUE(
+      refused(command(machine, {"set", pid_of(next), "--limit=2G"}), 1, "waiting in the queue"));
 }
 
 TEST(Queue, WaitsForItsQuotaWithoutKeepingOthersOut) {

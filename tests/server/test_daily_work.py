@@ -42,6 +42,11 @@ def test_doctor_finds_a_mistake_in_someone_elses_section(server):
     assert "/etc/gpucap.conf:3" in server.attempt("root", "gpucap doctor").stdout
 
 
+def test_doctor_finds_a_file_that_only_root_can_read(server):
+    done = server.attempt("root", "chmod 600 /etc/gpucap.conf; gpucap doctor")
+    assert done.returncode == 1 and "chmod 644 /etc/gpucap.conf" in done.stdout
+
+
 def test_a_monitor_sees_the_whole_device_only_when_told_to(server):
     monitor = (
         "cd /srv; python3 -c 'from nvidia_api import *; print(Gpu().nvml_memory()[\"total\"])'"

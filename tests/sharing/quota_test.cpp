@@ -160,6 +160,16 @@ TEST(Quota, ABadOneRefusesEverythingAndNamesItsLine) {
   EXPECT_EQ(member.take(2 * MiB), kRefused);
 }
 
+TEST(Quota, ABadOneIsToldOnStandardErrorEvenIfThereIsALog) {
+  const Machine machine = plain().set("GPUCAP_LOG_FORMAT", "json");
+  write_file(machine.path("gpucap.conf"), "GPUCAP_QUOTA = 50\nGPUCAP_LOG = " + machine.path("log"));
+  Member member(machine);
+  EXPECT_EQ(member.take(2 * MiB), kRefused);
+  EXPECT_EQ(count(member.process.err(), "\n"), 1U);
+  EXPECT_TRUE(contains(member.process.err(), "gpucap.conf:1: GPUCAP_QUOTA=50"));
+  EXPECT_EQ(events(read_file(machine.path("log")), "config_error").size(), 1U);
+}
+
 TEST(Quota, TheUsersFileIsFoundAfterTheEnvironmentIsEmptied) {
   const Machine machine = plain();
   write_file(machine.path("gpucap.conf"), "GPUCAP_QUOTA = 2G\n");

@@ -157,6 +157,31 @@ TEST(Idle, ItGivesWayToAWaitingJobLongBeforeItsTime) {
   }
 }
 
+TEST(Idle, AJobThatHasWorkedForLongKeepsItsCacheThroughAPause) {
+  const Machine machine;
+  Process trainer = machine.with("GPUCAP_IDLE", "1h").start([] {
+    fill_caches();
+    for (CUdeviceptr block = 0, step = 0; step < 180; ++step, usleep(100'000)) {
+      OK(cuMemAlloc(&block, 2 * MiB));
+      OK(cuMemFree(block));
+    }
+    pause_at("saving a checkpoint");
+    EXPECT_EQ(take(4 * GiB), CUDA_ERROR_OUT_OF_MEMORY);
+  });
+  Member waiter(machine.with("GPUCAP_WAIT", "10m"));
+  ASSERT_TRUE(trainer.await("saving a checkpoint"));
+  waiter.tell("take", 4 * GiB);
+  let_rounds_pass();
+  EXPECT_EQ(machine.bytes_of(trainer.pid()), kAll);
+
+  // The pause goes on, so it gives way after all, and says so when it misses the memory.
+  EXPECT_EQ(waiter.answer(), 0);
+  const Outcome out = trainer.wait();
+  EXPECT_TRUE(out.passed());
+  EXPECT_TRUE(contains(out.err, "gave 5.00 GiB of cache back")) << out;
+  EXPECT_TRUE(contains(out.err, "GPUCAP_IDLE=never"));
+}
+
 TEST(Idle, ItGivesWayToAQueuedJobOnlyForItsOwnDevice) {
   const Machine machine = Machine().set("GPUCAP_IDLE", "1h");
   const Process sleeper = start_sleeper(machine);

@@ -37,6 +37,12 @@ TEST(SettingsFile, AsPeopleSaveIt) {
         "\xEF\xBB\xBFGPUCAP_QUOTA=8G\n", "export GPUCAP_QUOTA=\"8G\"",
         "EXPORT\tGPUCAP_QUOTA='8 GB';", "gpucap_quota\t=\t8g # for now",
         "; a comment\nGpucap_Quota = 10%", "\"GPUCAP_QUOTA=8G\"",
+        "export GPUCAP_IDLE=10m GPUCAP_QUOTA=8G", "export GPUCAP_LOG='a b'; export GPUCAP_QUOTA=8G",
+        "GPUCAP_GROUP=all GPUCAP_LIMIT = 8G",
+        "GPUCAP_QUOTA\xC2\xA0=\xC2\xA0"
+        "8G",
+        "[unix-group @staff]\nGPUCAP_QUOTA=8G", "[unix-group %staff]\nGPUCAP_QUOTA=8G",
+        "GPUCAP_QUOTA=8G\n[unix-group other staff]\nGPUCAP_QUOTA=9G",
         "[ USER  alice ] # her\nGPUCAP_QUOTA=8G", "[unix_group \"staff\"]\r\nGPUCAP_QUOTA=8G"}) {
     const Settings settings = parse({text});
     EXPECT_EQ(settings.cap_for(0, kDevice).bytes, 8 * kGiB) << text;
@@ -72,12 +78,30 @@ TEST(SettingsFile, ItsQuotaIsTheWholeUsers) {
 }
 
 TEST(SettingsFile, ABadQuotaNeverMeansUnlimitedAndNamesItsLine) {
-  for (const std::string line :
-       {"GPUCAP_QUOTA=", "GPUCAP_QUOTA=0", "GPUCAP_QUOTA=8", "GPUCAP_QUOTA=none",
-        "GPUCAP_QUOTA=150%", "GPUCAP_QUOTA=\"8G", "GPUCAP_QUOTA 8G", "GPUCAP_QUOTA: 8G",
-        "GPUCAP_QOUTA=8G", "quota = 8G", "GPUCAP_MEMORY=8G", "GPUCAP_QUOTA_0=8G",
-        "GPUCAP_QUOTA_TOTAL=50%", "GPUCAP_TOTAL_QUOTA=8G", "[alice]", "[user alice",
-        "[group staff]", "[user bob, alice]", "GPUCAP_CONFIG=/etc/more.conf"}) {
+  for (const std::string line : {"GPUCAP_QUOTA=",
+                                 "GPUCAP_QUOTA=0",
+                                 "GPUCAP_QUOTA=8",
+                                 "GPUCAP_QUOTA=none",
+                                 "GPUCAP_QUOTA=150%",
+                                 "GPUCAP_QUOTA=\"8G",
+                                 "GPUCAP_QUOTA 8G",
+                                 "GPUCAP_QUOTA: 8G",
+                                 "GPUCAP_QOUTA=8G",
+                                 "quota = 8G",
+                                 "GPUCAP_MEMORY=8G",
+                                 "GPUCAP_QUOTA_0=8G",
+                                 "GPUCAP_QUOTA_TOTAL=50%",
+                                 "GPUCAP_TOTAL_QUOTA=8G",
+                                 "[alice]",
+                                 "[user alice",
+                                 "[group staff]",
+                                 "[user bob, alice]",
+                                 "[user bob alice]",
+                                 "[user *]",
+                                 "[user @staff]",
+                                 "user alice]",
+                                 "(user alice)",
+                                 "GPUCAP_CONFIG=/etc/more.conf"}) {
     const Settings settings = parse({"# first\r\n\r\n" + line}, {"GPUCAP_LIMIT=4G"});
     EXPECT_EQ(settings.cap_for(0, kDevice).bytes, 0U) << line;
     ASSERT_EQ(settings.problems.size(), 1U) << line;
@@ -93,6 +117,11 @@ TEST(SettingsFile, OtherMistakesAreReportedAndStopNobody) {
     ASSERT_EQ(settings.problems.size(), 1U) << line;
     EXPECT_THAT(settings.problems[0].message(), testing::StartsWith("1:2: " + line));
   }
+}
+
+TEST(SettingsFile, ASectionThatLacksItsBracketsIsNotEveryones) {
+  for (const std::string line : {"user root]", "user root", "(user root)", "unix-group admins:"})
+    EXPECT_EQ(cap({"GPUCAP_QUOTA=2G\n" + line + "\nGPUCAP_QUOTA=100%"}), 2 * kGiB) << line;
 }
 
 TEST(SettingsFile, OneOfAnotherKindGivesFewShortMessagesAndTheWorstFirst) {

@@ -41,6 +41,10 @@ std::string describe_settings(const Settings& settings) {
                           cap.limit_source);
     } else if (limit.kind == LimitKind::group && to_upper(limit.name) != to_upper(settings.group)) {
       text += "; inside group " + limit.name;
+    } else if (limit.kind == LimitKind::process && !limit.caps.empty() &&
+               limit.caps.back() != settings && limit.caps.back().cap.is_set()) {
+      text +=
+          "; held to " + describe_cap(limit.caps.back().cap) + ", which the job was started with";
     }
   }
   if (settings.reserve) text += "; a reserve of " + format_size(*settings.reserve);
@@ -63,9 +67,29 @@ bool names_someone(const Section& section) {
   });
 }
 
+// A section's heading may have been commented out, which makes its quota everyone's.
+void check_repeats(Checklist& list, const std::string& path, const std::string& text) {
+  const SettingsFile file = parse_settings_file(path, text, [](const Section&) { return false; });
+  std::map<std::string, std::string> places;
+  for (const SettingLine& line : file.layers.front()) {
+    const std::string earlier = std::exchange(places[to_upper(line.name)], line.place);
+    if (earlier.empty()) continue;
+    list.warn("settings",
+              fmt::format("{} sets {} again, and overrides {}", line.place, line.name, earlier),
+              "remove one of the two, or put the second in a section");
+  }
+}
+
 // An administrator must learn of a mistake that only other users would meet.
 void check_other_sections(Checklist& list, const Settings& settings, const std::string& path) {
   const std::string text = read_settings_text(path).value.value_or("");
+  if (struct stat info{}; path == kSystemSettingsFile && stat(path.c_str(), &info) == 0 &&
+                          (info.st_mode & S_IROTH) == 0) {
+    list.fail("settings",
+              "other users cannot read " + path + ", so all their allocations are refused",
+              "chmod 644 " + path);
+  }
+  check_repeats(list, path, text);
   std::vector<Section> sections;
   const SettingsFile file = parse_settings_file(path, text, [&](const Section& section) {
     sections.push_back(section);
@@ -146,7 +170,13 @@ void check_state(Checklist& list, const Settings& settings) {
 
 void check_shared_folder(Checklist& list, const Settings& settings) {
   const SharedFolder folder(settings, SharedFolder::IfMissing::make);
-  if (folder && access(folder.path().c_str(), W_OK) == 0) return list.pass("shared", folder.path());
+  if (folder && access(folder.path().c_str(), W_OK) == 0) {
+    const bool is_apart = settings.shared_dir.empty() && !settings.state_dir.empty();
+    return list.pass("shared",
+                     folder.path() + (is_apart ? "; it follows GPUCAP_STATE_DIR, so these "
+                                                 "jobs are not in the machine's queue"
+                                               : ""));
+  }
   list.warn("shared",
             (folder ? folder.path() + ": " + error_text(errno) : folder.problem()) +
                 "; the queue will not work, and other users will not see the job's limits",

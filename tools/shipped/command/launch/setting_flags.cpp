@@ -42,9 +42,10 @@ std::string absolute_path(const std::string& path, bool is_log) {
 void read_flag(const Arguments& arguments, const SettingRow& row, SettingChanges& changes) {
   const std::string flag = flag_name(row.name);
   auto given = arguments.value(flag);
-  // Left relative, it would split a group whose members run in different folders.
+  // Left relative, these would name other places for processes that run in other folders.
+  const bool is_shared_path = flag == "state-dir" || flag == "shared-dir" || flag == "config";
   if (const std::string inherited(unwrap(variable(row.name)));
-      !given && flag == "state-dir" && !inherited.empty() && !inherited.starts_with('/')) {
+      !given && is_shared_path && !inherited.empty() && !inherited.starts_with('/')) {
     given = inherited;
   }
   if (!given) return;
@@ -170,7 +171,17 @@ SettingChanges apply_setting_flags(const Arguments& arguments, Target target) {
     replaced[name] = variable(name.c_str());
     unsetenv(name.c_str());
   }
-  for (const auto& [name, value] : changes.set) setenv(name.c_str(), value.c_str(), 1);
+  for (const auto& [name, value] : changes.set) {
+    // A profile must not change the cap of a script that starts a login shell in silence.
+    const std::string inherited = variable(name.c_str());
+    if (target == Target::shell && is_cap(name) && !inherited.empty() && inherited != value)
+      replaced[name] = inherited;
+    setenv(name.c_str(), value.c_str(), 1);
+  }
+  if (wishes.cap && !arguments.has("disable") && own_settings().disable) {
+    complain("the cap given here overrides GPUCAP_DISABLE from a settings file");
+    setenv("GPUCAP_DISABLE", (changes.set["GPUCAP_DISABLE"] = "0").c_str(), 1);
+  }
 
   const Settings after = own_settings();
   check_problems(after, changes, target);

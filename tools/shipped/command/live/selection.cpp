@@ -39,6 +39,9 @@ std::string why_not_listed(int pid, const Census& census) {
   if (!info) return "there is no such process";
   if (!may_act_for(info->owner.uid))
     return fmt::format("it belongs to {0}, so only {0} and root can", user_name(info->owner.uid));
+  if (std::ranges::any_of(census.queued,
+                          [&](const Request& job) { return job.who.local_pid == pid; }))
+    return "it is still waiting in the queue";
   const auto map = read_memory_map(pid);
   if (!map) return "its memory map, which says where it publishes, cannot be read";
   if (!map->has_gpucap) return "it was not started under gpucap";

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "common/text.h"
+#include "launch/nesting.h"
 #include "live/selection.h"
 #include "live/trimming.h"
 
@@ -45,7 +46,8 @@ CapSetting read_cap(const Arguments& arguments) {
 std::vector<LiveProcess> slots_of(const Selection& target, const StateFile& file) {
   std::vector<LiveProcess> slots;
   for (const LiveProcess& process : target.processes_in(file)) {
-    if (!target.group() && !process.group.empty()) {
+    // A queued job's group is its own, and the other members take the cap from this one.
+    if (!target.group() && !process.group.empty() && !process.group.starts_with(kQueueGroup)) {
       throw Failure(kFailed, fmt::format("{} shares its group's cap; use gpucap set --group {}",
                                          target.name(), shell_quote(process.group)));
     }
@@ -100,8 +102,9 @@ std::vector<std::string> lower_limits(const Selection& target,
   // A group can have a thousand smaller ones inside it. The lines on quotas sort first.
   constexpr std::size_t kMostLines = 5;
   const auto is_the_new_cap = [&](const NoticeLimit& limit) {
-    if (!target.group()) return limit.kind == LimitKind::process;
-    return limit.has_sharers_of({LimitKind::group, *target.group()});
+    const std::string& group = slots.front().group;
+    return group.empty() ? limit.kind == LimitKind::process
+                         : limit.has_sharers_of({LimitKind::group, group});
   };
   std::set<std::string> lines;
   for (const Published& process : target.census().processes) {

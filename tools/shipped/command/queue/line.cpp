@@ -32,11 +32,13 @@ SharedFolder::Reading Line::read(const std::string& name) {
   return reading;
 }
 
-// /proc tells at once that a process is stopped, but not for every process.
+// /proc tells at once that a process is stopped, but hides some, and does not show a frozen one.
 bool Line::is_waiting(const std::string& name) {
   const SharedFolder::Reading reading = read(name);
-  return reading.notice && wall_now() - reading.modified < 3 * kRenewalInterval &&
-         owner_state(*reading.notice) != OwnerState::stopped;
+  if (!reading.notice) return false;
+  const OwnerState state = owner_state(*reading.notice);
+  const Millis overdue = wall_now() - reading.modified;
+  return state != OwnerState::stopped && overdue < (state == OwnerState::running ? 30'000 : 1500);
 }
 
 std::string Line::leader() {
@@ -61,7 +63,7 @@ Room Line::measure(const Nvml& nvml, const std::optional<Notice>& own_claim) {
   }
   // NVML is asked last, so that it knows of all that the notices know.
   const std::vector<Notice> processes = own_.folder().read_all(names_, kFiguresNotice);
-  return {nvml.devices(), processes, jobs};
+  return {nvml.devices(), processes, jobs, wall_now()};
 }
 
 std::vector<std::string> Line::place_all(std::span<const std::string> names, Room& room) {

@@ -18,7 +18,7 @@ namespace {
 constexpr Millis kShortestPause = 25, kLongestPause = 500, kPausePerCost = 100;
 // The others sleep until they are woken. In case that fails, they check on the waiter ahead of
 // them, and now and then look for themselves, more rarely the further back they are.
-constexpr Millis kCheckPerPlace = 100, kLookPerPlace = 2000;
+constexpr Millis kCheckPerPlace = 100, kLookPerPlace = 2000, kLongestSleep = 10'000;
 // So many of them are told when they have moved up.
 constexpr std::size_t kNextInLine = 3;
 
@@ -44,7 +44,7 @@ class Waiter {
   Notice wait() {
     for (;;) {
       const std::clock_t start = std::clock();
-      ticket_.renew();
+      ticket_.renew(0);
       if (std::optional<Notice> job = look()) return *job;
       sleep((std::clock() - start) * kPausePerCost * 1000 / CLOCKS_PER_SEC);
     }
@@ -102,8 +102,9 @@ class Waiter {
                             ? std::clamp(affordable_pause, kShortestPause, kLongestPause)
                             : place * kLookPerPlace);
     for (Millis left = next_look - steady_now(); left > 0; left = next_look - steady_now()) {
-      if (doorbell_.sleep(std::min({left, place * kCheckPerPlace, kRenewalInterval}))) return;
-      ticket_.renew();
+      const Millis pause = std::min({left, place * kCheckPerPlace, kLongestSleep});
+      ticket_.renew(pause);
+      if (doorbell_.sleep(pause)) return;
       if (!leader_.empty() && !line_.is_waiting(leader_)) return;
     }
   }

@@ -2,14 +2,20 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "base/text.h"
 #include "queue/visible_devices.h"
 
 namespace gpucap::cli {
 namespace {
 
-// An idle card shows a few MiB in use, which must not keep out a job that asks for all of it.
-constexpr Bytes kUseOfAnIdleCard = 16 * kMiB;
+// The driver and a display server take a few MiB of an idle card. That must not keep out a job that
+// asks for all of it, or the second of two that ask for half.
+constexpr int64_t kUseOfAnIdleCard = 16 * kMiB;
+// A process outside the queue may stay for days, and the room beside it must not lie unused so
+// long.
+constexpr Millis kPatienceWithOutsiders = 60'000;
 
 int64_t signed_size(Bytes size) { return static_cast<int64_t>(std::min(size, kHuge)); }
 
@@ -52,12 +58,27 @@ struct Room::Candidate {
     return std::tuple(fits(), fits_limits(), fits_after_queued_jobs,
                       device_room - signed_size(device->wanted));
   }
+
+  [[nodiscard]] std::string describe_obstacle(const Device& known) const {
+    const std::string spare =
+        format_size(std::max<int64_t>(fits_limits() ? device_room : limit_room, 0));
+    if (!fits_limits()) return fmt::format("{} has {} to spare", describe_limit(tightest), spare);
+    return fmt::format("GPU {} has {} to spare", known.index, spare) +
+           (fits_after_queued_jobs ? ""
+                                   : ", and processes outside the queue hold " +
+                                         format_size(known.outsiders) + " (see gpucap ps)");
+  }
 };
 
 Room::Room(const std::vector<DeviceInfo>& devices, const std::vector<Notice>& processes,
-           const std::vector<Notice>& jobs) {
+           const std::vector<Notice>& jobs, Millis now)
+    : now_(now) {
   for (const DeviceInfo& device : devices) add_device(device, processes);
   add_reservations(jobs);
+  for (auto& [uuid, device] : devices_) {
+    device.outsiders = std::max<int64_t>(device.size - device.room - device.reserved, 0);
+    if (device.outsiders <= kUseOfAnIdleCard) device.room += std::exchange(device.outsiders, 0);
+  }
 }
 
 void Room::add_device(const DeviceInfo& info, const std::vector<Notice>& processes) {
@@ -72,10 +93,9 @@ void Room::add_device(const DeviceInfo& info, const std::vector<Notice>& process
     charge_limits(process.uid, uuid, {device->limits}, held);
   }
   // NVML's total and its list are from two moments, and memory may have been freed between them.
-  Bytes used = std::max(listed, info.used.value_or(published));
-  if (used - listed <= kUseOfAnIdleCard) used = listed;
-  devices_[uuid] = {.index = info.index,
-                    .room = signed_size(usable_size(info)) - signed_size(used)};
+  const Bytes used = std::max(listed, info.used.value_or(published));
+  const int64_t size = signed_size(usable_size(info));
+  devices_[uuid] = {.index = info.index, .size = size, .room = size - signed_size(used)};
 }
 
 // What a job already holds has been counted, so only the rest of its reservation is.
@@ -147,7 +167,7 @@ Room::Candidate Room::weigh(const Notice& job, const NoticeDevice& device) const
   if (candidate.sources.has_device) {
     const Device& known = devices_.at(device.uuid);
     candidate.device_room = known.room;
-    candidate.fits_after_queued_jobs = known.room + known.reserved >= signed_size(device.wanted);
+    candidate.fits_after_queued_jobs = known.size - known.outsiders >= signed_size(device.wanted);
   }
   for (const NoticeLimit& limit : candidate.sources.limits) {
     const Uuid* where = limit.kind == LimitKind::total_quota ? nullptr : &device.uuid;
@@ -165,15 +185,26 @@ bool Room::concerns_anyone() const {
   return std::ranges::any_of(devices_, [](const auto& entry) { return entry.second.room > 0; });
 }
 
+bool Room::counts_on_room(const Notice& waiter) const {
+  const auto is_within_reach = [&](const NoticeDevice& device) {
+    return !devices_.contains(device.uuid) || weigh(waiter, device).fits_after_queued_jobs;
+  };
+  return now_ - static_cast<Millis>(waiter.since) < kPatienceWithOutsiders ||
+         std::cmp_greater_equal(std::ranges::count_if(waiter.devices, is_within_reach),
+                                waiter.gpus);
+}
+
 bool Room::concerns(const Notice& waiter) const {
-  return std::ranges::any_of(waiter.devices, [&](const NoticeDevice& device) {
-    if (!devices_.contains(device.uuid)) return false;
-    const Candidate candidate = weigh(waiter, device);
-    return candidate.device_room > 0 && candidate.limit_room > 0;
-  });
+  return counts_on_room(waiter) &&
+         std::ranges::any_of(waiter.devices, [&](const NoticeDevice& device) {
+           if (!devices_.contains(device.uuid)) return false;
+           const Candidate candidate = weigh(waiter, device);
+           return candidate.device_room > 0 && candidate.limit_room > 0;
+         });
 }
 
 Room::Placement Room::place(const Notice& waiter) {
+  const bool counts = counts_on_room(waiter);
   Placement placement;
   while (placement.devices.size() < waiter.gpus) {
     std::optional<Candidate> best;
@@ -189,14 +220,10 @@ Room::Placement Room::place(const Notice& waiter) {
     const NoticeDevice& device = placement.devices.emplace_back(*best->device);
     Device& known = devices_.at(device.uuid);
     if (placement.fits && !best->fits()) {
-      const auto left = [](int64_t room) { return format_size(std::max<int64_t>(room, 0)); };
       placement.fits = false;
-      placement.obstacle =
-          best->fits_limits()
-              ? fmt::format("GPU {} has {} to spare", known.index, left(best->device_room))
-              : fmt::format("{} has {} to spare", describe_limit(best->tightest),
-                            left(best->limit_room));
+      placement.obstacle = best->describe_obstacle(known);
     }
+    if (!counts) continue;
     charge_limits(waiter.uid, device.uuid, best->sources, device.wanted);
     // A job that waits for its own quota keeps no other user off the device.
     if (best->sources.has_device && best->fits_limits()) known.room -= signed_size(device.wanted);

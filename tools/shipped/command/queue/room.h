@@ -13,7 +13,7 @@ class Room {
  public:
   // `processes` have published their figures, and `jobs` are those that the queue has started.
   Room(const std::vector<DeviceInfo>& devices, const std::vector<Notice>& processes,
-       const std::vector<Notice>& jobs);
+       const std::vector<Notice>& jobs, Millis now);
 
   // Whether the waiter, or any waiter, could get or count on anything at all.
   [[nodiscard]] bool concerns_anyone() const;
@@ -34,8 +34,9 @@ class Room {
  private:
   struct Device {
     int index = 0;
-    int64_t room = 0;
-    int64_t reserved = 0;  // which comes back when the queue's jobs end
+    int64_t size = 0, room = 0;
+    int64_t reserved = 0;   // which comes back when the queue's jobs end
+    int64_t outsiders = 0;  // what all other processes hold
   };
   // The processes of one user that share a limit. A quota with no name is the whole user's.
   struct Sharers {
@@ -55,10 +56,13 @@ class Room {
   [[nodiscard]] Sources sources_of(const Notice& job, const NoticeDevice& device) const;
   [[nodiscard]] Bytes taken(const Sharers& sharers, const Uuid* on_device) const;
   [[nodiscard]] Candidate weigh(const Notice& job, const NoticeDevice& device) const;
+  // False for one that has long been waiting for processes outside the queue.
+  [[nodiscard]] bool counts_on_room(const Notice& waiter) const;
   void charge_limits(uid_t uid, const Uuid& uuid, const Sources& sources, Bytes size);
   void add_device(const DeviceInfo& info, const std::vector<Notice>& processes);
   void add_reservations(const std::vector<Notice>& jobs);
 
+  Millis now_;
   std::map<Uuid, Device> devices_;
   std::map<Sharers, std::map<Uuid, Bytes>> taken_;
   std::set<Sharers> job_groups_;

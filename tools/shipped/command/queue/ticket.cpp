@@ -56,10 +56,11 @@ Ticket::~Ticket() { folder_->remove(request_.name); }
 int Ticket::create(const Notice& notice, SharedFolder::Lock lock) const {
   const int fd = *folder_ ? folder_->create(notice.name, encode(notice), lock) : -1;
   if (fd >= 0) return fd;
-  throw Failure(kFailed,
-                "cannot join the queue: " +
-                    (*folder_ ? folder_->path() + ": " + error_text(errno) : folder_->problem()) +
-                    "; GPUCAP_SHARED_DIR must be a folder that every user can write");
+  const char* advice =
+      errno == ENOSPC ? "" : "; GPUCAP_SHARED_DIR must be a folder that every user can write";
+  const std::string problem =
+      *folder_ ? folder_->path() + ": " + error_text(errno) : folder_->problem();
+  throw Failure(kFailed, "cannot join the queue: " + problem + advice);
 }
 
 void Ticket::post() {
@@ -67,10 +68,12 @@ void Ticket::post() {
   waiting_.emplace(create(request_, SharedFolder::Lock::of_open_file));
 }
 
-void Ticket::renew() {
+void Ticket::renew(Millis time_to_next) {
   struct stat info = {};
-  if (fstat(waiting_->get(), &info) == 0 && info.st_nlink == 0) return post();
-  futimens(waiting_->get(), nullptr);
+  if (fstat(waiting_->get(), &info) == 0 && info.st_nlink == 0) post();
+  const Millis due = wall_now() + time_to_next;
+  const timespec time = {.tv_sec = due / 1000, .tv_nsec = due % 1000 * 1'000'000};
+  futimens(waiting_->get(), std::array{time, time}.data());
 }
 
 // The lock is the process's, so that the command keeps it and its children do not.

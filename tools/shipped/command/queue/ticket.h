@@ -5,9 +5,6 @@
 
 namespace gpucap::cli {
 
-// A waiter renews its notice at least this often, and one that has not for much longer is stopped.
-inline constexpr Millis kRenewalInterval = 10'000;
-
 // The name of a waiter's other notice.
 std::string running_name(const std::string& waiting_name);
 
@@ -21,8 +18,9 @@ class Ticket : NoCopy {
   [[nodiscard]] const Notice& request() const { return request_; }
   [[nodiscard]] const SharedFolder& folder() const { return *folder_; }
 
-  // Shows that the job still waits, and posts it again if its notice has been deleted.
-  void renew();
+  // Shows that the job still waits, and posts it again if its notice has been deleted. The notice's
+  // time says when the next renewal is due, so that others can tell when the job has been stopped.
+  void renew(Millis time_to_next);
 
   // Posts a reservation, which lasts until this process ends or calls cancel().
   Notice reserve(std::vector<NoticeDevice> devices);
