@@ -148,6 +148,12 @@ std::string process_state() {
   return state.str();
 }
 
+#ifdef __SANITIZE_THREAD__
+constexpr size_t kThreadsAdded = 2;  // it starts a thread of its own with the first other one
+#else
+constexpr size_t kThreadsAdded = 1;
+#endif
+
 size_t count_threads() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
 }
@@ -167,7 +173,7 @@ TEST(ProcessState, UmaskLocaleSignalsAndEnvironmentAreUntouchedAndOneThreadIsAdd
     SHOW(allocate_and_free(400 * MiB));
     gpusim_set_neighbour(nullptr, 0, 0);
     EXPECT_EQ(process_state(), before);
-    EXPECT_EQ(count_threads(), threads_before + under_gpucap());
+    EXPECT_EQ(count_threads(), threads_before + (under_gpucap() ? kThreadsAdded : 0));
   });
   EXPECT_TRUE(contains(read_file(machine.path("log")), "refused"));
 }
