@@ -1,6 +1,8 @@
 #include "watch/watcher.h"
 
+#include <linux/futex.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "base/text.h"
 #include "driver/activity.h"
@@ -10,7 +12,7 @@
 namespace gpucap {
 namespace {
 
-constexpr Millis kRound = 500;
+constexpr Millis kRound = 500, kTimeToEnd = 1000;
 // A sleeping process's cache can grow again, as when a notebook deletes a variable.
 constexpr Millis kTimeBetweenTrims = 10'000;
 constexpr size_t kMostWaitersRead = 32;
@@ -20,6 +22,8 @@ constexpr size_t kMostWaitersRead = 32;
 Millis longest_likely_pause(Millis time_at_work) {
   return std::clamp<Millis>(time_at_work / 3, 2000, 120'000);
 }
+
+timespec to_timespec(Millis time) { return {time / 1000, time % 1000 * 1'000'000}; }
 
 // When the main thread has ended with pthread_exit, a process lives until its last thread ends.
 bool is_last_thread() {
@@ -40,10 +44,11 @@ void Watcher::start() {
     static_cast<Watcher*>(self)->run();
     return nullptr;
   };
+  join_thread(kTimeToEnd);  // one that has ended with an earlier context
   pthread_t thread;
   if (start_thread(thread, entry, this) != 0) return;
   pthread_setname_np(thread, "gpucap");
-  pthread_detach(thread);
+  thread_ = thread;
   is_running_ = true;
   set_trim_state(state::TrimState::ready);
 }
@@ -52,10 +57,20 @@ void Watcher::set_trim_state(state::TrimState state) const {
   if (StateFile* file = memberships_.own().file()) file->own().trim_state = state;
 }
 
-// A release that is under way must end before the host's libraries are torn down.
+// A release that is under way must end before the host's libraries are torn down, and a leak
+// checker reports a thread that is left. A question to a framework may be waiting for a lock of
+// this thread's.
 void Watcher::stop() {
-  if (is_stopped_.exchange(true)) return;
-  if (wait_until(steady_now() + 1000, [&] { return !is_in_round_; })) publisher_.withdraw();
+  if (is_stopped_.exchange(1)) return;
+  syscall(SYS_futex, &is_stopped_, FUTEX_WAKE_PRIVATE, 1);
+  if (join_thread(is_reading_caches_ ? kTimeToEnd / 10 : kTimeToEnd)) publisher_.withdraw();
+}
+
+bool Watcher::join_thread(Millis patience) {
+  const NoCancel no_cancel;
+  const pthread_t thread = thread_.exchange({});
+  const timespec deadline = to_timespec(wall_now() + patience);
+  return !thread || pthread_timedjoin_np(thread, nullptr, &deadline) != ETIMEDOUT;
 }
 
 bool Watcher::has_seen_work() const { return is_active || has_seen_work_; }
@@ -67,8 +82,8 @@ bool Watcher::is_needed() const {
 void Watcher::run() {
   last_work_ = steady_now();
   for (bool goes_on = true; goes_on;) {
-    pause_for(kRound * 1000);
-    is_in_round_ = true;
+    const timespec pause = to_timespec(kRound);
+    syscall(SYS_futex, &is_stopped_, FUTEX_WAIT_PRIVATE, 0, &pause);
     best_effort([&] {
       if (!is_stopped_) make_round();
       const std::lock_guard locked(starting_);
@@ -78,7 +93,6 @@ void Watcher::run() {
       set_trim_state(state::TrimState::unsupported);
       publisher_.publish(steady_now() - last_work_);
     });
-    is_in_round_ = false;
   }
 }
 
@@ -87,7 +101,11 @@ void Watcher::make_round() {
   if (memberships_.is_stale()) parts_.accounts.refresh_memberships();
   answer_trim_request();
   trim_if_idle();
-  publisher_.read_caches(steady_now() - last_work_);
+  {
+    is_reading_caches_ = true;
+    const Finally finish([&] { is_reading_caches_ = false; });
+    publisher_.read_caches(steady_now() - last_work_);
+  }
   publisher_.publish(steady_now() - last_work_);
 }
 

@@ -25,6 +25,8 @@ class Watcher {
 
  private:
   void run();
+  // False if it is still running after that long.
+  bool join_thread(Millis patience);
   [[nodiscard]] bool is_needed() const;
   void make_round();
   void note_activity();
@@ -41,7 +43,9 @@ class Watcher {
 
   std::mutex starting_;
   bool is_running_ = false;
-  std::atomic<bool> is_stopped_{false}, is_in_round_{false}, has_seen_work_{false};
+  std::atomic<pthread_t> thread_{};  // until it has been joined
+  std::atomic<int> is_stopped_{0};   // the thread sleeps on this
+  std::atomic<bool> is_reading_caches_{false}, has_seen_work_{false};
 
   // Only the thread uses these.
   Millis last_work_ = 0, last_trim_ = 0, time_at_work_ = 0;

@@ -38,9 +38,7 @@ TEST(SettingsFile, AsPeopleSaveIt) {
         "EXPORT\tGPUCAP_QUOTA='8 GB';", "gpucap_quota\t=\t8g # for now",
         "; a comment\nGpucap_Quota = 10%", "\"GPUCAP_QUOTA=8G\"",
         "export GPUCAP_IDLE=10m GPUCAP_QUOTA=8G", "export GPUCAP_LOG='a b'; export GPUCAP_QUOTA=8G",
-        "GPUCAP_GROUP=all GPUCAP_LIMIT = 8G",
-        "GPUCAP_QUOTA\xC2\xA0=\xC2\xA0"
-        "8G",
+        "GPUCAP_GROUP=all GPUCAP_LIMIT = 8G", "GPUCAP_QUOTA\u00A0=\u00A08G",
         "[unix-group @staff]\nGPUCAP_QUOTA=8G", "[unix-group %staff]\nGPUCAP_QUOTA=8G",
         "GPUCAP_QUOTA=8G\n[unix-group other staff]\nGPUCAP_QUOTA=9G",
         "[ USER  alice ] # her\nGPUCAP_QUOTA=8G", "[unix_group \"staff\"]\r\nGPUCAP_QUOTA=8G"}) {
