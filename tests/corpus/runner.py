@@ -12,6 +12,7 @@ from pathlib import Path
 from machine import BUILD, Machine
 
 HERE = Path(__file__).parent
+OFFLINE = HERE.parent / "support/offline"
 CACHE = Path(os.environ["CORPUS_CACHE"])
 GPUCAP = BUILD / "lib/libgpucap.so"
 
@@ -76,7 +77,7 @@ class Runner:
         self.env = {"P": HERE / "programs", "BUILT": folder, **NO_TELEMETRY, **SHARED_CACHES}
         if program.build:
             env = {**os.environ, **{name: str(value) for name, value in self.env.items()}}
-            command = [HERE / "offline", "sh", "-ec", program.build]
+            command = [OFFLINE, "sh", "-ec", program.build]
             subprocess.run(command, env=env, cwd=folder, check=True)
 
     def without_gpucap(self, card):
@@ -103,7 +104,7 @@ class Runner:
             GPUCAP_LOG=None,
             GPUCAP_LOG_FORMAT=None,
         )
-        command = ["env", "-C", folder, HERE / "offline", "bash", "-ec", self.program.command]
+        command = ["env", "-C", folder, OFFLINE, "bash", "-ec", self.program.command]
         try:
             job = machine.launch(command, **self.program.env, **settings)
             status = job.wait()
