@@ -1,0 +1,176 @@
+"""What the mutating policy does to a pod."""
+
+import json
+
+import pytest
+import yaml
+from cluster import IMAGE, SHIPPED, collection, wait_for
+from pods import LIMIT, RESTRICTED, container, containers_of, copy_of, pod, quotas
+
+OWN_PRELOAD = {"name": "LD_PRELOAD", "value": "/own.so"}
+
+
+def busy_pod(annotations, **fields):
+    return pod(
+        annotations,
+        container(env=[OWN_PRELOAD], volumeMounts=[{"name": "data", "mountPath": "/data"}]),
+        container("second", ports=[{"containerPort": 80}], resources={"limits": {"cpu": "1"}}),
+        initContainers=[
+            container("init", resources={"limits": {"memory": "1Gi"}}),
+            container("sidecar", restartPolicy="Always", startupProbe={"tcpSocket": {"port": 81}}),
+        ],
+        volumes=[{"name": "data", "emptyDir": {"sizeLimit": "1Gi"}}],
+        **fields,
+    )
+
+
+def make_namespace(cluster, name, **labels):
+    namespace = {"apiVersion": "v1", "kind": "Namespace"}
+    cluster.create({**namespace, "metadata": {"name": name, "labels": labels}}, None)
+
+
+@pytest.mark.parametrize(
+    "annotations, labels, quota",
+    [
+        ({"gpucap/limit": "4Gi"}, None, "4Gi"),
+        ({"gpucap/fraction": "1/3"}, None, "1/3"),
+        (None, {"gpucap/limit": "4Gi"}, "4Gi"),
+        (None, {"gpucap/fraction": "0.5"}, "0.5"),
+        ({"gpu-fraction": "0.25"}, None, "0.25"),
+        ({"gpu-memory": "2000"}, None, "2000Mi"),
+        ({"gpucap/limit": "1Gi"}, {"gpucap/limit": "2Gi"}, "1Gi"),
+        ({"gpu-memory": "2000"}, {"gpucap/fraction": "0.5"}, "0.5"),
+        ({"gpu-memory": "2000", "gpu-fraction": "0.25"}, None, "2000Mi"),
+    ],
+)
+def test_which_key_sets_the_quota(cluster, annotations, labels, quota):
+    assert quotas(cluster.admit(pod(annotations, labels=labels))) == {"main": quota}
+
+
+def test_it_only_adds(cluster):
+    after = cluster.admit(busy_pod(LIMIT))
+    assert quotas(after) == dict.fromkeys(["init", "sidecar", "main", "second"], "4Gi")
+    spec = after["spec"]
+    assert spec["initContainers"].pop(0)["image"] == IMAGE
+    for holder, field in [(spec, "volumes")] + [
+        (c, field) for c in containers_of(after) for field in ("env", "volumeMounts")
+    ]:
+        own = [item for item in holder.pop(field) if "gpucap" not in item["name"].lower()]
+        holder.update({field: own} if own else {})
+    assert spec == cluster.admit(busy_pod(None))["spec"]
+
+
+def test_it_adds_what_the_plain_manifest_shows(cluster):
+    plain = yaml.safe_load((SHIPPED / "pod.yaml").read_text())["spec"]
+    injected = cluster.admit(pod(LIMIT))["spec"]
+    assert injected["volumes"] == plain["volumes"]
+    for field in "env", "volumeMounts":
+        assert injected["containers"][0][field] == plain["containers"][0][field]
+
+
+def test_the_annotation_replaces_a_containers_own_quota(cluster):
+    own = [{"name": "GPUCAP_QUOTA", "value": "80G"}]
+    annotations = {**LIMIT, "gpucap/skip-containers": "other, absent"}
+    admitted = cluster.admit(pod(annotations, container(env=own), container("other", env=own)))
+    assert quotas(admitted) == {"main": "4Gi", "other": "80G"}
+
+
+@pytest.mark.parametrize("extra", [{}, {"gpucap/ld-preload-containers": "main,second"}])
+def test_a_copy_of_an_admitted_pod_is_admitted_as_it_is(cluster, extra):
+    once = cluster.admit(busy_pod({**LIMIT, **extra}))
+    assert cluster.admit(copy_of(once, {**LIMIT, **extra}))["spec"] == once["spec"]
+
+
+def test_a_copy_follows_its_own_annotations(cluster):
+    once = cluster.admit(busy_pod({**LIMIT, "gpucap/ld-preload-containers": "main,second"}))
+    changed = {"gpucap/fraction": "0.25", "gpucap/skip-containers": "second,init"}
+    assert cluster.admit(copy_of(once, changed))["spec"] == cluster.admit(busy_pod(changed))["spec"]
+
+
+def test_containers_from_a_later_mutation_come_under_the_quota(cluster):
+    """Another policy stands in for a service mesh's webhook. It waits until gpucap's has run."""
+    version = {"apiVersion": "admissionregistration.k8s.io/v1beta1", "metadata": {"name": "mesh"}}
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+    patches = """object.spec.?initContainers.orValue([]).map(c, c.name) != ['gpucap-install'] ? [] : [
+        JSONPatch{op: 'replace', path: '/spec/initContainers/0/image', value: 'mirror/gpucap'},
+        JSONPatch{op: 'add', path: '/spec/initContainers/0', value: {'name': 'mesh', 'image': 'm'}},
+        JSONPatch{op: 'add', path: '/spec/containers/-', value: {'name': 'proxy', 'image': 'm'}}]"""
+    policy = {
+        "matchConstraints": {
+            "objectSelector": {"matchLabels": {"mesh": "on"}},
+            "resourceRules": [{**rule, "operations": ["CREATE"]}],
+        },
+        "reinvocationPolicy": "IfNeeded",
+        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patches}}],
+    }
+    cluster.create({**version, "kind": "MutatingAdmissionPolicy", "spec": policy}, None)
+    binding = {"kind": "MutatingAdmissionPolicyBinding", "spec": {"policyName": "mesh"}}
+    cluster.create({**version, **binding}, None)
+
+    meshed = pod(LIMIT, labels={"mesh": "on"})
+    wait_for(lambda: len(containers_of(cluster.admit(meshed))) > 2, "the other policy")
+    admitted = cluster.admit(meshed)
+    assert [c["name"] for c in containers_of(admitted)] == [
+        "gpucap-install",
+        "mesh",
+        "main",
+        "proxy",
+    ]
+    assert containers_of(admitted)[0]["image"] == "mirror/gpucap"
+    assert quotas(admitted) == dict.fromkeys(["mesh", "main", "proxy"], "4Gi")
+
+
+@pytest.mark.parametrize("side", ["false", "true"], ids=["client-side", "server-side"])
+def test_a_pod_can_be_applied_again_and_updated(cluster, side):
+    manifest = busy_pod(dict(LIMIT), name=f"again-{side}")
+    path = f"{collection(manifest)}/again-{side}"
+
+    def apply():
+        cluster.run("kubectl", "apply", f"--server-side={side}", "-f-", input=json.dumps(manifest))
+        return cluster.request("GET", path)["spec"]
+
+    first = apply()
+    assert apply() == first
+    manifest["metadata"]["annotations"]["gpucap/limit"] = "lots"
+    manifest["spec"]["containers"][0]["image"] = first["containers"][0]["image"] = "newer"
+    assert apply() == first
+    cluster.request("DELETE", path)
+
+
+def test_it_passes_the_restricted_standard(cluster):
+    make_namespace(cluster, "restricted", **{"pod-security.kubernetes.io/enforce": "restricted"})
+    assert cluster.rejection(pod(), "restricted")
+    admitted = cluster.admit(pod(LIMIT, container(securityContext=RESTRICTED)), "restricted")
+    assert quotas(admitted) == {"main": "4Gi"}
+
+
+def test_it_fits_a_resource_quota_and_a_limit_range_that_the_pod_just_fits(cluster):
+    make_namespace(cluster, "budget")
+    amounts = {"cpu": "500m", "memory": "1Gi"}
+    hard = {f"{kind}.{name}": amounts[name] for kind in ("limits", "requests") for name in amounts}
+    common = {"apiVersion": "v1", "metadata": {"name": "budget"}}
+    limits = [{"type": "Container", "min": amounts}]
+    cluster.create({**common, "kind": "LimitRange", "spec": {"limits": limits}}, "budget")
+    quota = cluster.create({**common, "kind": "ResourceQuota", "spec": {"hard": hard}}, "budget")
+    # The controller manager, which does not run here, would fill this in.
+    status = {"status": {"hard": hard, "used": dict.fromkeys(hard, "0")}}
+    cluster.request("PATCH", collection(quota, "budget") + "/budget/status", status)
+
+    def asking(**more):
+        return pod(LIMIT, container(resources={"limits": {**amounts, "nvidia.com/gpu": 1, **more}}))
+
+    wait_for(lambda: cluster.rejection(asking(cpu="501m"), "budget"), "the ResourceQuota")
+    wait_for(lambda: not cluster.rejection(asking(), "budget"), "a pod that fits")
+    admitted = cluster.admit(asking(), "budget")
+    assert admitted["status"]["qosClass"] == "Guaranteed"
+    assert containers_of(admitted)[0]["resources"] == {"limits": amounts, "requests": amounts}
+
+
+def test_a_best_effort_pod_stays_one(cluster):
+    assert cluster.admit(pod(LIMIT))["status"]["qosClass"] == "BestEffort"
+
+
+def test_a_large_pod_stays_within_the_policys_cost_budget(cluster):
+    env = [{"name": f"V{i}", "value": "x" * 100} for i in range(200)]
+    large = pod(LIMIT, *(container(f"c{i}", env=env) for i in range(30)))
+    assert len(quotas(cluster.admit(large))) == 30

@@ -1,0 +1,167 @@
+"""Pods that really run, on one simulated card of 8 GiB."""
+
+import json
+
+import yaml
+from cluster import SHIPPED, recipe
+from images import OWN_PRELOAD
+from kubelet import RELEASE
+from pods import LIMIT, RESTRICTED, container, pod
+
+CONTEXT = 300
+ANNOUNCEMENT = "the container's own preload"
+
+
+def job(mib, name="main", image="job", hold=False, **fields):
+    env = [{"name": "GPUCAP_RESERVE", "value": "0"}] + fields.pop("env", [])
+    command = ["/bin/job", str(mib)] + [RELEASE] * hold
+    return container(name, image, command=command, env=env, **fields)
+
+
+def fills(taken, quota):
+    """Whether that is as much as a job can take of so many MiB, with an estimated context."""
+    return quota - 3 * CONTEXT < taken <= quota - CONTEXT
+
+
+def from_manifest(text, name, mib):
+    manifest = yaml.safe_load(text)
+    manifest["metadata"]["name"] = name
+    (main,) = manifest["spec"]["containers"]
+    main.update(name="main", image="localhost/job:test", command=["/bin/job", str(mib), RELEASE])
+    return manifest
+
+
+def share_the_card(node, text, prefix):
+    """The outcomes of a pod that wants 7 GiB, and of one that then wants 2.5 GiB."""
+    names = f"{prefix}-greedy", f"{prefix}-innocent"
+    for name, mib in zip(names, (7168, 2560)):
+        manifest = node.place(from_manifest(text, name, mib))
+        # Their /dev/shm and their user are the same, and their quotas still must not be.
+        manifest["spec"]["hostIPC"] = True
+        command = recipe("The plain manifest", "sh").replace(
+            "tools/shipped/kubernetes/pod.yaml", "-"
+        )
+        node.cluster.run("sh", "-ec", command, input=json.dumps(manifest))
+        node.taken(name)
+    node.release()
+    return [node.outcome(name) for name in names]
+
+
+def test_only_the_greedy_pod_fails(node):
+    assert share_the_card(node, recipe("A pod", "yaml"), "chart") == ["Failed", "Succeeded"]
+    assert "quota of 4.00 GiB (GPUCAP_QUOTA=4Gi" in node.log("chart-greedy")
+    assert node.log("chart-innocent") == "took 2560 MiB\n"
+
+
+def test_without_the_annotation_the_innocent_pod_fails(node):
+    text = recipe("A pod", "yaml").replace("gpucap/limit: 4Gi", "")
+    assert share_the_card(node, text, "bare") == ["Succeeded", "Failed"]
+
+
+def test_the_plain_manifest_fails_only_the_greedy_pod(node):
+    text = (SHIPPED / "pod.yaml").read_text().replace("REGISTRY", "localhost")
+    assert share_the_card(node, text, "plain") == ["Failed", "Succeeded"]
+    assert "quota of 4.00 GiB" in node.log("plain-greedy")
+
+
+def test_containers_of_different_users_share_one_quota(node):
+    def as_user(uid):
+        return {"securityContext": {**RESTRICTED, "runAsUser": uid}}
+
+    # The main container starts once the sidecar has its memory.
+    sidecar = container(
+        "sidecar",
+        command=["/bin/sh", "-c", f"job 1024 {RELEASE} >/dev/shm/out"],
+        restartPolicy="Always",
+        **as_user(1001),
+    )
+    wait = container(
+        "wait",
+        command=["/bin/sh", "-c", "until [ -s /dev/shm/out ]; do sleep 0.1; done"],
+        **as_user(1002),
+    )
+    main = job(2816, **as_user(1003))
+    first = job(2816, "alone", **as_user(1003))
+    node.start(
+        pod({"gpucap/fraction": "50%"}, main, name="users", initContainers=[first, sidecar, wait])
+    )
+    assert node.taken("users", "alone") == 2816
+    assert fills(node.taken("users"), 4096 - 1024 - CONTEXT)
+    assert "quota of 4.00 GiB" in node.log("users")
+
+
+def test_a_containers_processes_share_the_quota(node):
+    script = f"job 2048 {RELEASE} | {{ read first; job 2048; }}"
+    main = container(command=["/bin/sh", "-c", script])
+    node.start(
+        pod({"gpu-memory": "4096"}, main, name="processes", securityContext={"runAsUser": 0})
+    )
+    assert 0 < node.taken("processes") <= 2048 - 2 * CONTEXT
+
+
+def test_init_containers_are_held_and_skipped_containers_are_not(node):
+    init = container("init", command=["/bin/sh", "-c", "job 5120 || true"])
+    annotations = {**LIMIT, "gpucap/skip-containers": "main"}
+    node.start(pod(annotations, job(5120), name="init", initContainers=[init]))
+    assert 0 < node.taken("init", "init") < 4096
+    assert node.taken("init") == 5120
+
+
+def test_own_preloads_are_kept(node):
+    settings = {"metadata": {"name": "preload"}, "data": {"LD_PRELOAD": OWN_PRELOAD}}
+    node.cluster.create({"apiVersion": "v1", "kind": "ConfigMap", **settings})
+    literal = [{"name": "LD_PRELOAD", "value": OWN_PRELOAD}]
+    key = {"configMapKeyRef": {"name": "preload", "key": "LD_PRELOAD"}}
+    referred = [{"name": "LD_PRELOAD", "valueFrom": key}]
+    mount = {"name": "own", "mountPath": "/etc/ld.so.preload", "subPath": "LD_PRELOAD"}
+    containers = [
+        job(8192, "value", env=literal),
+        job(8192, "value-from", env=referred),
+        job(8192, "env-from", envFrom=[{"configMapRef": {"name": "preload"}}]),
+        job(8192, "image", "job-with-variable"),
+        job(8192, "mounted-file", volumeMounts=[mount]),
+        job(8192, "named-file", "job-with-file"),
+        job(8192, "named-value", env=literal),
+        job(8192, "named-value-from", env=referred),
+    ]
+    hidden = job(8192, "hidden-file", "job-with-file")
+    named = ", ".join(c["name"] for c in containers if c["name"].startswith("named"))
+    node.start(
+        pod(
+            {**LIMIT, "gpucap/ld-preload-containers": named},
+            *containers,
+            hidden,
+            name="preloads",
+            volumes=[{"name": "own", "configMap": {"name": "preload"}}],
+        )
+    )
+    node.outcome("preloads")
+    for name in (c["name"] for c in containers):
+        log = node.log("preloads", name)
+        assert log.count(ANNOUNCEMENT) == 1 and "quota of 4.00 GiB" in log, (name, log)
+        assert "ld.so" not in log
+    # The one loss, which the docs state.
+    log = node.log("preloads", "hidden-file")
+    assert ANNOUNCEMENT not in log and "quota of 4.00 GiB" in log
+
+
+def test_musl_and_static_containers_run_as_before(node):
+    hello = {"command": ["/bin/hello"]}
+    plain_preload = [{"name": "LD_PRELOAD", "value": "/.gpucap/lib/libgpucap.so"}]
+    node.start(
+        pod(
+            {**LIMIT, "gpucap/ld-preload-containers": "musl-named"},
+            container("musl", "musl", **hello),
+            container("musl-named", "musl", **hello),
+            container("static", "static", command=["/bin/sh", "-c", "echo hello"]),
+            container("musl-preloaded", "musl", env=plain_preload, **hello),
+            name="others",
+        )
+    )
+    node.outcome("others")
+    statuses = node.status("others")["containerStatuses"]
+    codes = {status["name"]: status["state"]["terminated"]["exitCode"] for status in statuses}
+    # The last shows why the policy does not simply set LD_PRELOAD.
+    assert codes == {"musl": 0, "musl-named": 0, "static": 0, "musl-preloaded": 127}
+    for name in "musl", "musl-named", "static":
+        assert node.log("others", name) == "hello\n"

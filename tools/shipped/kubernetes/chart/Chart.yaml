@@ -1,0 +1,5 @@
+apiVersion: v2
+name: gpucap
+description: Holds annotated pods to their share of GPU memory, with no webhook and no daemon
+version: 0.1.0
+appVersion: 0.1.0

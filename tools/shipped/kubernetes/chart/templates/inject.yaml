@@ -1,0 +1,146 @@
+{{- $image := required "Name gpucap's image, built from its Containerfile: --set image=REGISTRY/gpucap:TAG" .Values.image -}}
+# Brings gpucap into each new pod that asks for a quota.
+#
+# A pod may have been through this policy already: it runs again after a webhook's changes, and a pod
+# can be made from a copy of another. So each step replaces what an earlier run added.
+# CEL wants the values of one map or list to have one type, hence the many calls of dyn().
+apiVersion: {{ include "gpucap.mutatingApiVersion" . }}
+kind: MutatingAdmissionPolicy
+metadata:
+  name: {{ printf "%s-inject" .Release.Name | quote }}
+spec:
+  # A fault here must not stop other pods. The validating policy rejects a pod that was missed.
+  failurePolicy: Ignore
+  # Sidecars from webhooks come under the quota too.
+  reinvocationPolicy: IfNeeded
+  matchConstraints:
+    namespaceSelector: {{ toJson .Values.namespaceSelector }}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  matchConditions:
+    {{- include "gpucap.notMirrorPod" . | nindent 4 }}
+    - name: asks-for-a-quota
+      expression: >-
+        {{ include "gpucap.quotaKeys" . }}.exists(key,
+          object.metadata.?annotations[?key].hasValue() ||
+          key.startsWith('gpucap/') && object.metadata.?labels[?key].hasValue())
+
+  variables:
+    - name: podMetadata
+      expression: dyn(object.metadata)
+    {{- include "gpucap.settings" . | nindent 4 }}
+    - name: skipped
+      expression: >-
+        {{- include "gpucap.namesIn" "gpucap/skip-containers" | nindent 8 }}
+    - name: askForVariable
+      expression: >-
+        {{- include "gpucap.namesIn" "gpucap/ld-preload-containers" | nindent 8 }}
+    - name: volumeNames
+      expression: "['gpucap-lib', 'gpucap-quota']"
+
+    - name: quotaEnv
+      expression: >-
+        [{'name': 'GPUCAP_QUOTA',
+          'value': variables.key == 'gpu-memory' ? variables.value.trim() + 'Mi' : variables.value},
+         {'name': 'GPUCAP_QUOTA_DIR', 'value': '/.gpucap/quota/pod'}]
+    - name: mounts
+      expression: >-
+        [{'name': dyn('gpucap-quota'), 'mountPath': dyn('/.gpucap/quota')},
+         {'name': dyn('gpucap-lib'), 'mountPath': dyn('/.gpucap/lib'), 'readOnly': dyn(true)}]
+
+    # The usual way to preload. It leaves LD_PRELOAD alone, most of whose sources a policy cannot see,
+    # and musl does not read this file.
+    - name: preloadMount
+      expression: >-
+        {'name': dyn('gpucap-lib'), 'mountPath': dyn('/etc/ld.so.preload'),
+         'subPath': dyn('ld.so.preload'), 'readOnly': dyn(true)}
+    # The entry of LD_PRELOAD for a container that needs its own /etc/ld.so.preload. Loading the library
+    # would end a musl program. Only glibc expands $PLATFORM, so musl finds no such file and goes on.
+    - name: preloadPath
+      expression: "'/.gpucap/lib/$PLATFORM/libgpucap.so'"
+    - name: preloadAfterOwn
+      expression: "'$(LD_PRELOAD):' + variables.preloadPath"
+
+    - name: image
+      expression: {{ toJson $image | quote }}
+    # With the first container's resources, it passes the same LimitRange and ResourceQuota, and changes
+    # neither the pod's QoS class nor its total. CHART_IMAGE tells a later run which chart added it.
+    - name: newInstaller
+      expression: >-
+        {'name': dyn('gpucap-install'),
+         'image': dyn(variables.image),
+         'imagePullPolicy': dyn('{{ .Values.imagePullPolicy }}'),
+         'env': dyn([{'name': 'CHART_IMAGE', 'value': variables.image}]),
+         'volumeMounts': dyn([{'name': 'gpucap-lib', 'mountPath': '/.gpucap/lib'}]),
+         'resources': dyn(dyn(object.spec.containers[0]).?resources.orValue({}).transformMap(
+           kind, amounts, kind in ['requests', 'limits'],
+           amounts.transformMap(name, amount, name in ['cpu', 'memory', 'ephemeral-storage'], amount))),
+         'securityContext': dyn({
+           'runAsNonRoot': dyn(object.spec.?securityContext.?runAsUser.orValue(1) != 0),
+           'allowPrivilegeEscalation': dyn(false),
+           'readOnlyRootFilesystem': dyn(true),
+           'capabilities': dyn({'drop': ['ALL']}),
+           'seccompProfile': dyn({'type': 'RuntimeDefault'})})}
+    # One from this same chart is kept, with whatever a webhook has done to it, such as pinning its image.
+    - name: installer
+      expression: >-
+        object.spec.?initContainers.orValue([]).filter(c,
+          c.name == 'gpucap-install' &&
+          c.?env.orValue([]).exists(e, e.name == 'CHART_IMAGE' && e.?value.orValue('') == variables.image)
+        )[?0].orValue(dyn(variables.newInstaller))
+    - name: ownInitContainers
+      expression: object.spec.?initContainers.orValue([]).filter(c, c.name != 'gpucap-install')
+
+    # The pod's own containers, without what an earlier run gave them, and where each ends up in the pod.
+    - name: containers
+      expression: >-
+        (variables.ownInitContainers.transformList(i, c,
+           {'path': dyn('/spec/initContainers/' + string(i + 1)), 'spec': dyn(c)}) +
+         object.spec.containers.transformList(i, c,
+           {'path': dyn('/spec/containers/' + string(i)), 'spec': dyn(c)})
+        ).filter(c,
+          !(c.spec.name in variables.skipped) ||
+          c.spec.?volumeMounts.orValue([]).exists(m, m.name in variables.volumeNames)
+        ).map(c, {
+          'path': c.path,
+          'name': c.spec.name,
+          'env': dyn(c.spec.?env.orValue([]).filter(e,
+            !(e.name in ['GPUCAP_QUOTA', 'GPUCAP_QUOTA_DIR']) &&
+            !(e.name == 'LD_PRELOAD' &&
+              e.?value.orValue('') in [variables.preloadPath, variables.preloadAfterOwn]))),
+          'mounts': dyn(c.spec.?volumeMounts.orValue([]).filter(m, !(m.name in variables.volumeNames)))})
+    - name: needVariable
+      expression: >-
+        variables.containers.filter(c,
+          c.name in variables.askForVariable ||
+          c.mounts.exists(m, m.mountPath.matches('^/*etc(/+ld[.]so[.]preload)?/*$'))
+        ).map(c, c.name)
+
+  mutations:
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: >-
+          [JSONPatch{op: 'add', path: '/spec/volumes',
+                     value: dyn(object.spec.?volumes.orValue([]).filter(v, !(v.name in variables.volumeNames))) +
+                            variables.volumeNames.map(name, {'name': dyn(name), 'emptyDir': dyn({})})},
+           JSONPatch{op: 'add', path: '/spec/initContainers',
+                     value: [dyn(variables.installer)] + variables.ownInitContainers}] +
+
+          variables.containers.map(c, JSONPatch{op: 'add', path: c.path + '/volumeMounts',
+            value: c.name in variables.skipped ? c.mounts :
+                   c.name in variables.needVariable ? c.mounts + variables.mounts :
+                   c.mounts + variables.mounts + [variables.preloadMount]}) +
+
+          variables.containers.map(c, JSONPatch{op: 'add', path: c.path + '/env',
+            value: c.name in variables.skipped ? c.env :
+                   !(c.name in variables.needVariable) ? variables.quotaEnv + c.env :
+                   variables.quotaEnv + c.env + [{'name': 'LD_PRELOAD',
+                     'value': c.env.exists(e, e.name == 'LD_PRELOAD') ? variables.preloadAfterOwn
+                                                                      : variables.preloadPath}]})
+---
+apiVersion: {{ include "gpucap.mutatingApiVersion" . }}
+kind: MutatingAdmissionPolicyBinding
+metadata:
+  name: {{ printf "%s-inject" .Release.Name | quote }}
+spec:
+  policyName: {{ printf "%s-inject" .Release.Name | quote }}
