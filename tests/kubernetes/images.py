@@ -52,7 +52,7 @@ def job_files(root):
     """Like a CUDA image on a GPU node: glibc, a program and the (simulated) driver."""
     busybox_files(root)
     driver = [BUILD / "sim" / name for name in ("libcuda.so.1", "libnvidia-ml.so.1")]
-    for library in *driver, BUILD / "sim/libgpusim.so":
+    for library in [*driver, BUILD / "sim/libgpusim.so"]:
         copy(library, root, f"/usr/lib/{library.name}")
     subprocess.run(["gcc", NODE / "job.c", "-o", root / "bin/job", "-ldl"], check=True)
     subprocess.run(

@@ -91,7 +91,7 @@ def test_containers_from_a_later_mutation_come_under_the_quota(cluster):
     """Another policy stands in for a service mesh's webhook. It waits until gpucap's has run."""
     version = {"apiVersion": "admissionregistration.k8s.io/v1beta1", "metadata": {"name": "mesh"}}
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
-    patches = """object.spec.?initContainers.orValue([]).map(c, c.name) != ['gpucap-install'] ? [] : [
+    patches = """size(object.spec.?initContainers.orValue([])) != 1 ? [] : [
         JSONPatch{op: 'replace', path: '/spec/initContainers/0/image', value: 'mirror/gpucap'},
         JSONPatch{op: 'add', path: '/spec/initContainers/0', value: {'name': 'mesh', 'image': 'm'}},
         JSONPatch{op: 'add', path: '/spec/containers/-', value: {'name': 'proxy', 'image': 'm'}}]"""

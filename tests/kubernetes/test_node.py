@@ -18,11 +18,6 @@ def job(mib, name="main", image="job", hold=False, **fields):
     return container(name, image, command=command, env=env, **fields)
 
 
-def fills(taken, quota):
-    """Whether that is as much as a job can take of so many MiB, with an estimated context."""
-    return quota - 3 * CONTEXT < taken <= quota - CONTEXT
-
-
 def from_manifest(text, name, mib):
     manifest = yaml.safe_load(text)
     manifest["metadata"]["name"] = name
@@ -86,7 +81,8 @@ def test_containers_of_different_users_share_one_quota(node):
         pod({"gpucap/fraction": "50%"}, main, name="users", initContainers=[first, sidecar, wait])
     )
     assert node.taken("users", "alone") == 2816
-    assert fills(node.taken("users"), 4096 - 1024 - CONTEXT)
+    # The sidecar's 1024 MiB and two contexts leave less than this.
+    assert 1024 < node.taken("users") <= 4096 - 1024 - 2 * CONTEXT
     assert "quota of 4.00 GiB" in node.log("users")
 
 

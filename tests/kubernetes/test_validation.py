@@ -7,8 +7,9 @@ from cluster import BUILD, Rejected, collection, recipe
 from pods import LIMIT, pod, quotas, workload
 
 VALUES = [
-    *"4G 4Gi 4GiB 4gb 4096m 4096Mi 1.5G 1,5G .5g 4.G +4G 1T 512K 4Gbytes 4294967296 1048576".split(),
-    *"100B 100bytes 0,500G 4,096M 1,500G 4,0960M 4096 1048575 0 0G 0.0 -4G 0.5B 4P 4E 4Gii 4iB".split(),
+    *"4G 4Gi 4GiB 4gb 4096m 4096Mi 1.5G 1,5G .5g 4.G +4G 1T 512K 4Gbytes".split(),
+    *"100B 100bytes 4294967296 1048576 0,500G 4,096M 1,500G 4,0960M".split(),
+    *"4096 1048575 0 0G 0.0 -4G 0.5B 4P 4E 4Gii 4iB".split(),
     *"0.5 .5 0,5 1 1.0 1. +0.5 50% 100% 0.5% 1/3 2/2 1/+2 0,5/2 0,125 1,000".split(),
     *"50 1.01 101% 0% 3/2 1/0 0/1 0/0 1/ /2 1/2/3 1/2% 50%% -0.5 0.5,0.25 5e-1 4e9 0x10".split(),
     *"G . % nan inf none lots 4G,2G 4G;id $(HOME) ４G 4Ｇ".split(),
@@ -68,6 +69,12 @@ def test_a_workloads_user_sees_the_error(cluster, kind):
 
     misplaced = workload(kind, None)
     misplaced["metadata"]["annotations"] = LIMIT
+    assert "metadata of its pod template" in cluster.rejection(misplaced)
+
+
+def test_a_key_on_a_cron_jobs_job_template_is_misplaced(cluster):
+    misplaced = workload("CronJob", None)
+    misplaced["spec"]["jobTemplate"]["metadata"] = {"annotations": LIMIT}
     assert "metadata of its pod template" in cluster.rejection(misplaced)
 
 

@@ -5,9 +5,14 @@
  {{ . }}.spec.template).?metadata.orValue({})
 {{- end -}}
 
+{{- /* The metadata of the object itself, and of a CronJob's jobs. Takes the same. */}}
+{{- define "gpucap.ownMetadata" -}}
+[dyn({{ . }}.metadata), dyn({{ . }}).spec.?jobTemplate.?metadata.orValue({})]
+{{- end -}}
+
 {{- /* gpucap's and KAI's annotations and labels on an object and on its pods. Takes the same. */}}
 {{- define "gpucap.ourEntries" -}}
-[dyn({{ . }}.metadata), {{ include "gpucap.podMetadata" . }}].map(metadata,
+({{ include "gpucap.ownMetadata" . }} + [{{ include "gpucap.podMetadata" . }}]).map(metadata,
   [metadata.?annotations.orValue({}), metadata.?labels.orValue({})].map(entries,
     entries.transformMap(key, value,
       key.lowerAscii().startsWith('gpucap/') || key in ['gpu-memory', 'gpu-fraction'], value)))
@@ -86,7 +91,7 @@ spec:
           variables.value.trim().matches('^[+]?0*[1-9][0-9]{0,18}$') ? '' :
           'write a whole number of MiB above 0, like 4096') :
         variables.key == 'gpucap/limit' ? (
-          variables.isSize && variables.text.matches('[A-Z]') || variables.isSize && variables.numbers[0] >= 1048576.0 ? (
+          variables.isSize && (variables.text.matches('[A-Z]') || variables.numbers[0] >= 1048576.0) ? (
             variables.text.matches('[1-9][0-9]*,[0-9]{3}([^0-9]|$)') ?
             'the comma is ambiguous; leave it out, or write a decimal point' : '') :
           variables.isShare && variables.text != '1' ?
@@ -109,9 +114,12 @@ spec:
     - expression: variables.problem == ''
       messageExpression: >-
         variables.key + '="' + variables.value.find(r'^[^\pC]{0,64}') + '": ' + variables.problem
+    # A controller copies annotations from an object's owner, which is the one to check.
     - expression: >-
-        variables.key != '' || !['gpucap/limit', 'gpucap/fraction'].exists(key,
-          object.metadata.?annotations[?key].hasValue() || object.metadata.?labels[?key].hasValue())
+        variables.key != '' || has(object.metadata.ownerReferences) ||
+        !{{ include "gpucap.ownMetadata" "object" }}.exists(metadata,
+          ['gpucap/limit', 'gpucap/fraction'].exists(key,
+            metadata.?annotations[?key].hasValue() || metadata.?labels[?key].hasValue()))
       message: >-
         gpucap/limit and gpucap/fraction do nothing in a workload's own metadata; put them in the
         metadata of its pod template
