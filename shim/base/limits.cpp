@@ -1,8 +1,12 @@
 #include "base/limits.h"
 
+#include "base/setting_names.h"
+
 namespace gpucap {
 
 std::string Cap::describe() const {
+  if (is_quota(kind) && variable.starts_with(kHamiLimitName))
+    return "the shared limit of " + format_size(bytes) + " (" + source + ")";
   const std::string whose = kind == LimitKind::process ? "this process's"
                             : kind == LimitKind::group ? "group " + name + "'s"
                             : name.empty()             ? "your"

@@ -70,6 +70,9 @@ struct Limit {
   // What a group had when this process inherited it. The process cannot lower that for the others.
   Caps inherited = {};
   bool is_system_wide = false;
+  bool is_hamis = false;  // a quota that stands for CUDA_DEVICE_MEMORY_LIMIT
+  // Where a quota's sharers count each other, whatever their user IDs. Empty for one user's quota.
+  std::string open_directory = {};
 
   [[nodiscard]] Cap on(int ordinal, Bytes total) const;
   bool operator==(const Limit&) const = default;

@@ -13,7 +13,8 @@ void keep_quotas(Settings& source, bool is_system_wide, Settings& settings) {
     const Limit limit = {.kind = kind,
                          .name = source.quota_name,
                          .caps = {{std::exchange(*quota, {}), {}}},
-                         .is_system_wide = is_system_wide};
+                         .is_system_wide = is_system_wide,
+                         .open_directory = source.quota_dir};
     if (limit.caps.front().has_cap() && !std::ranges::count(settings.limits, limit))
       settings.limits.push_back(limit);
   }
@@ -48,7 +49,7 @@ void nest_caps(const Caps& group_cap, const std::vector<Settings>& within, Setti
   if (groups.empty() || (asked.has_cap() && !is_groups_cap))
     own.caps.insert(own.caps.begin(), asked);
 
-  if (!own.caps.empty()) groups.push_back(own);
+  groups.push_back(own);
   settings.limits.erase(settings.limits.begin());
   settings.limits.insert(settings.limits.begin(), groups.begin(), groups.end());
 }

@@ -18,15 +18,6 @@ std::string store_limit(CapSetting& cap, std::string_view value) {
   return store(size, cap.limit);
 }
 
-std::string store_quota(Settings& settings, std::string_view value) {
-  const auto share = parse_fraction(value);
-  const auto size = parse_size(value);
-  settings.quota = {share.value, share.value ? std::nullopt : size.value};
-  if (share.value || size.value.value_or(0)) return {};
-  const bool is_number = size.problem.find("did you mean") != std::string::npos;
-  return is_number ? size.problem : "write a size like 8G, or a share like 25%";
-}
-
 std::string store_total_quota(Settings& settings, std::string_view value) {
   const auto size = parse_size(value);
   if (parse_fraction(value).value || size.value == Bytes{0}) return "write a size like 40G";
@@ -102,10 +93,13 @@ constexpr SettingRow kTable[] = {
        return store_text<&Settings::group>(s, v);
      }},
     {"GPUCAP_QUOTA", "SIZE", "What all your processes may hold on each device: 8G, 25%",
-     store_quota},
+     [](Settings& s, Value v) { return store(parse_size_or_share(v), s.quota); }},
     {"GPUCAP_QUOTA_TOTAL", "SIZE", "What they may hold on all devices together", store_total_quota},
     {"GPUCAP_QUOTA_NAME", "NAME", "Whose quota it is, where one account runs several tenants",
      store_text<&Settings::quota_name>},
+    {"GPUCAP_QUOTA_DIR", "DIR",
+     "Share the quota with all who name this folder, as a pod's containers",
+     store_text<&Settings::quota_dir>},
     {"GPUCAP_IDLE", "TIME", "Give caches back after this long with no GPU work: 10m", store_idle},
     {"GPUCAP_NVML", "capped|real", "Whether NVML shows the cap or the whole device",
      [](Settings& s, Value v) {
@@ -135,6 +129,14 @@ constexpr SettingRow kTable[] = {
 }  // namespace
 
 std::span<const SettingRow> setting_table() { return kTable; }
+
+Parsed<CapSetting> parse_size_or_share(std::string_view text) {
+  if (const auto share = parse_fraction(text).value) return {CapSetting{share, {}}, {}};
+  const auto size = parse_size(text);
+  if (size.value.value_or(0)) return {CapSetting{{}, size.value}, {}};
+  const bool is_number = size.problem.find("did you mean") != std::string::npos;
+  return {{}, is_number ? size.problem : "write a size like 8G, or a share like 25%"};
+}
 
 std::optional<bool> parse_switch(std::string_view text) {
   const std::string word = to_upper(unwrap(text));

@@ -10,10 +10,15 @@ const SettingProblem* Settings::broken_cap() const {
   return found == problems.end() ? nullptr : &*found;
 }
 
-std::vector<Cap> Settings::caps_for(int ordinal, Bytes total) const {
+size_t Settings::own_limit() const {
+  return std::ranges::find(limits, LimitKind::process, &Limit::kind) - limits.begin();
+}
+
+std::vector<Cap> Settings::caps_for(int ordinal, Bytes total, const Caps& chosen) const {
   std::vector<Cap> caps;
   caps.reserve(limits.size());
   for (const Limit& limit : limits) caps.push_back(limit.on(ordinal, total));
+  if (Cap cap = chosen.on(ordinal, total); cap.is_set()) caps[own_limit()] = std::move(cap);
   if (const SettingProblem* problem = broken_cap()) {
     caps.front().bytes = 0;
     caps.front().source =
@@ -22,8 +27,8 @@ std::vector<Cap> Settings::caps_for(int ordinal, Bytes total) const {
   return caps;
 }
 
-Cap Settings::cap_for(int ordinal, Bytes total) const {
-  Cap lowest = std::ranges::min(caps_for(ordinal, total), is_lower);
+Cap Settings::cap_for(int ordinal, Bytes total, const Caps& chosen) const {
+  Cap lowest = std::ranges::min(caps_for(ordinal, total, chosen), is_lower);
   lowest.bytes = std::min(lowest.bytes, total);
   return lowest;
 }

@@ -22,8 +22,12 @@ inline constexpr const char* kGroupCapName = "GPUCAP_GROUP_CAP";
 struct Settings : Caps {
   std::string group;
   CapSetting quota, quota_total;
-  std::string quota_name;
-  // The first is the process's own cap or its innermost group's, which `gpucap set` can change.
+  std::string quota_name, quota_dir;
+  // HAMi's variables in the environment, whether or not a cap of gpucap's own overrides them.
+  Caps hami;
+  bool is_hami_overridden = false;
+  // The groups, innermost first, then the process's own cap, set or not, and then the quotas.
+  // `gpucap set` can change the first.
   std::vector<Limit> limits = {{}};
 
   std::optional<Bytes> reserve;
@@ -46,10 +50,12 @@ struct Settings : Caps {
   // The first problem that breaks the cap, or null.
   [[nodiscard]] const SettingProblem* broken_cap() const;
   // One for each of `limits`, on CUDA device `ordinal` of `total` bytes. The first has 0 bytes when
-  // a cap is broken.
-  [[nodiscard]] std::vector<Cap> caps_for(int ordinal, Bytes total) const;
+  // a cap is broken. Where `chosen` has a cap for the device, it replaces the process's own.
+  [[nodiscard]] std::vector<Cap> caps_for(int ordinal, Bytes total, const Caps& chosen = {}) const;
   // The lowest of them.
-  [[nodiscard]] Cap cap_for(int ordinal, Bytes total) const;
+  [[nodiscard]] Cap cap_for(int ordinal, Bytes total, const Caps& chosen = {}) const;
+  // The index of the process's own cap in `limits`.
+  [[nodiscard]] size_t own_limit() const;
 };
 
 struct SettingRow {
@@ -70,6 +76,9 @@ Settings parse_settings(const std::vector<std::string>& environment,
 
 // Whether parse_settings could make anything of this NAME=value. It allocates nothing.
 bool may_be_setting(const char* entry);
+
+// A cap that may be given in either way: "4G", "25%".
+Parsed<CapSetting> parse_size_or_share(std::string_view text);
 
 std::optional<bool> parse_switch(std::string_view text);
 

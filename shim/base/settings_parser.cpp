@@ -18,8 +18,10 @@ bool has_json_suffix(std::string_view path) {
 // Quotes and env files keep a tilde from the shell.
 void expand_tildes(Settings& settings, std::string_view home) {
   if (home.empty()) return;
-  for (std::string* path :
-       {&settings.state_dir, &settings.shared_dir, &settings.profile_dir, &settings.config}) {
+  std::vector paths = {&settings.state_dir, &settings.shared_dir, &settings.profile_dir,
+                       &settings.config};
+  for (Limit& limit : settings.limits) paths.push_back(&limit.open_directory);
+  for (std::string* path : paths) {
     if (path->starts_with("~/")) path->replace(0, 1, home);
   }
   // The log's name is a pattern, in which %% stands for a percent sign.
@@ -70,8 +72,10 @@ class Parser {
     settings_.problems.insert(settings_.problems.begin(), earlier.begin(), earlier.end());
     // A file's quota is always the whole user's.
     std::string name = std::exchange(settings_.quota_name, "");
+    std::string directory = std::exchange(settings_.quota_dir, "");
     keep_quotas(settings_, file.is_system_wide, settings_);
     settings_.quota_name = std::move(name);
+    settings_.quota_dir = std::move(directory);
   }
 
   Settings finish(const SettingLines& environment) {
@@ -118,7 +122,9 @@ class Parser {
   void read_layer(const SettingLines& lines) {
     Settings asked, hami;
     for (const SettingLine& line : lines) read_line(line, asked, hami);
-    const Settings& caps = asked.has_cap() || asked.broken_cap() ? asked : hami;
+    settings_.hami = hami;
+    settings_.is_hami_overridden = asked.has_cap() || asked.broken_cap();
+    const Settings& caps = settings_.is_hami_overridden ? asked : hami;
     if (caps.cap.is_set()) static_cast<Caps&>(settings_) = caps;
     for (const auto& [device, cap] : caps.device_caps) settings_.device_caps[device] = cap;
     settings_.problems.insert(settings_.problems.end(), caps.problems.begin(), caps.problems.end());

@@ -1,6 +1,7 @@
 // What gpucap.h looks up. These names and their behaviour never change; a new need gets a new name.
 #include <cstring>
 
+#include "base/text.h"
 #include "hooks/process.h"
 #include "recover/release_callbacks.h"
 
@@ -13,6 +14,19 @@ int guarded(const Work& work) {
   int result = GPUCAP_INACTIVE;
   best_effort([&] { result = work(); });
   return result;
+}
+
+// Before CUDA has started, any device may turn out to exist.
+bool may_exist(int ordinal) {
+  int count = 0;
+  if (driver.cuDeviceGetCount(&count) != CUDA_SUCCESS) count = kMaxDevices;
+  return ordinal >= 0 && ordinal < count;
+}
+
+bool is_over_a_cap(Process& process) {
+  return std::ranges::any_of(process.registry.devices_with_context(), [&](const Device* device) {
+    return process.accounts.usage(*device).excess() > 0;
+  });
 }
 
 }  // namespace
@@ -37,6 +51,41 @@ int gpucap_get_usage_v1(int ordinal, gpucap_usage* out, size_t size) {
     memset(out, 0, size);
     memcpy(out, &figures, std::min(size, sizeof figures));
     return GPUCAP_OK;
+  });
+}
+
+// Reports call the cap `name`, such as "num_gpus". Why a cap is invalid is written to `problem`.
+int gpucap_set_cap_v1(int ordinal, const char* text, const char* name, char* problem, size_t size) {
+  return guarded([&] {
+    const NoCancel no_cancel;
+    Process& process = current_process(Reread::yes);
+    if (process.settings().disable) return GPUCAP_INACTIVE;
+    if (ordinal != GPUCAP_ALL_DEVICES && !may_exist(ordinal)) return GPUCAP_NO_DEVICE;
+    CapSetting cap;
+    if (text) {
+      const Parsed<CapSetting> parsed = parse_size_or_share(unwrap(text));
+      if (problem) snprintf(problem, size, "%s", parsed.problem.c_str());
+      if (!parsed.value) return GPUCAP_INVALID;
+      cap = *parsed.value;
+      cap.fraction_variable = cap.limit_variable = name ? name : "value for set_cap";
+      cap.fraction_source = cap.limit_source =
+          name ? strf("%s=%s", name, text) : strf("set_cap(%s) in the program", text);
+    }
+    process.accounts.choose_cap(ordinal < 0 ? std::nullopt : std::optional(ordinal), cap);
+    if (is_over_a_cap(process))
+      process.watcher.trimmer().trim(Trimmer::Request::asked, "for a lower cap");
+    return GPUCAP_OK;
+  });
+}
+
+int gpucap_trim_v1(uint64_t* released) {
+  return guarded([&] {
+    const NoCancel no_cancel;
+    Process& process = current_process(Reread::yes);
+    if (process.settings().disable) return GPUCAP_INACTIVE;
+    const auto outcome =
+        process.watcher.trimmer().trim(Trimmer::Request::asked, "as the program asked", released);
+    return outcome == Trimmer::Outcome::done ? GPUCAP_OK : GPUCAP_BUSY;
   });
 }
 

@@ -16,8 +16,11 @@ enum {
   GPUCAP_OK = 0,
   GPUCAP_INACTIVE = 1,  /* gpucap is not preloaded, or GPUCAP_DISABLE is set */
   GPUCAP_NO_DEVICE = 2, /* there is no such device, or the program has not initialised CUDA */
-  GPUCAP_INVALID = 3    /* a null argument, or a callback that is not registered */
+  GPUCAP_INVALID = 3,   /* a null argument, a malformed cap, or a callback that is not registered */
+  GPUCAP_BUSY = 4       /* no trim is possible now, as during a stream capture */
 };
+
+enum { GPUCAP_ALL_DEVICES = -1 };
 
 /* Sizes are in bytes. Later releases may add fields at the end. */
 typedef struct gpucap_usage {
@@ -48,6 +51,23 @@ static inline int gpucap_get_usage(int device, gpucap_usage* usage) {
   int (*call)(int, gpucap_usage*, size_t);
   if (!gpucap_find_("gpucap_get_usage_v1", &call)) return GPUCAP_INACTIVE;
   return call(device, usage, sizeof *usage);
+}
+
+/* Replaces this process's own cap, before or after it has started CUDA. Its groups' caps and its
+ * quotas still hold. `cap` is a size or a share, like "4G" or "0.25"; NULL goes back to the
+ * settings. If more than the new cap is in use, caches are given back before the call returns. */
+static inline int gpucap_set_cap(int device, const char* cap) {
+  int (*call)(int, const char*, const char*, char*, size_t);
+  if (!gpucap_find_("gpucap_set_cap_v1", &call)) return GPUCAP_INACTIVE;
+  return call(device, cap, NULL, NULL, 0);
+}
+
+/* Gives the caches of all devices back. `released` gets the number of bytes, unless it is NULL. */
+static inline int gpucap_trim(uint64_t* released) {
+  int (*call)(uint64_t*);
+  if (released) *released = 0;
+  if (!gpucap_find_("gpucap_trim_v1", &call)) return GPUCAP_INACTIVE;
+  return call(released);
 }
 
 static inline int gpucap_add_release_callback(gpucap_release_fn release, void* data) {

@@ -14,6 +14,13 @@ void Budget::add_limit(const Cap& cap, std::unique_ptr<GroupLink> link) {
   follow_links();
 }
 
+GroupLink* Budget::change_limit(size_t index, const Cap& cap) {
+  if (index >= bounds_.size()) return nullptr;
+  bounds_[index].cap = cap;
+  follow_links();
+  return bounds_[index].link.get();
+}
+
 void Budget::follow_links() {
   fast_path_limit_ = 0;
   for (Bound& bound : bounds_) {

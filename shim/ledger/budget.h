@@ -58,6 +58,8 @@ class Budget {
   // Adds one of the process's limits, its own first. From then on the cap is the lowest of those
   // added. A link knows of `gpucap set` and of who shares the limit; without one, nobody does.
   void add_limit(const Cap& cap, std::unique_ptr<GroupLink> link);
+  // Returns the limit's link, if it has one. That must then be told too.
+  GroupLink* change_limit(size_t index, const Cap& cap);
   void follow_links();
   [[nodiscard]] GroupLink* own_link() const { return own_link_; }
   // A link that must scan its file again, or null.

@@ -17,6 +17,16 @@ void Ledger::add_limit(int device, const Cap& cap, std::unique_ptr<GroupLink> li
   record_and_publish(account_of(device));
 }
 
+void Ledger::change_limit(int device, size_t index, const Cap& cap) {
+  const Locked locked(lock_);
+  Account& account = account_of(device);
+  if (GroupLink* link = account.budget.change_limit(index, cap)) {
+    const Unlocked unlocked(lock_);
+    link->change_own_cap(cap);
+  }
+  rescan_group_if_outdated(account);
+}
+
 std::vector<LimitUse> Ledger::limits(int device) {
   const Locked locked(lock_);
   return account_of(device).budget.limit_uses();

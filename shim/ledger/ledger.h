@@ -19,6 +19,8 @@ class Ledger {
   void set_limits(int device, const DeviceLimits& limits);
   // As in Budget.
   void add_limit(int device, const Cap& cap, std::unique_ptr<GroupLink> link);
+  // Gives a new size to the limit that was added as number `index`.
+  void change_limit(int device, size_t index, const Cap& cap);
   std::vector<LimitUse> limits(int device);
   void count_refusal(int device);
   Usage usage(int device);

@@ -21,10 +21,10 @@ bool Accounts::do_once(Once& once, const std::function<void()>& work) const {
 
 bool Accounts::open(const Device& device) {
   apply_limits(device);
-  return do_once(opened_[device.ordinal], [&] {
+  const bool has_opened = do_once(opened_[device.ordinal], [&] {
     do_once(joined_, [&] { parts_.memberships.join(parts_.configuration.settings()); });
     refresh_memberships();
-    const auto caps = parts_.configuration.settings().caps_for(device.ordinal, device.total);
+    const auto caps = parts_.configuration.caps_for(device.ordinal, device.total);
     for (size_t i = 0; i < caps.size(); ++i) {
       Membership* membership = parts_.memberships.for_limit(i);
       parts_.ledger.add_limit(
@@ -33,12 +33,34 @@ bool Accounts::open(const Device& device) {
                      : nullptr);
     }
   });
+  // Another thread may have chosen a cap meanwhile, and found the account not yet open.
+  if (has_opened && Configuration::has_ever_chosen_cap()) follow_chosen_cap(device);
+  return has_opened;
+}
+
+void Accounts::follow_chosen_cap(const Device& device) {
+  if (!is_open(device.ordinal)) return;
+  const std::lock_guard one_at_a_time(following_);
+  const size_t own = parts_.configuration.settings().own_limit();
+  parts_.ledger.change_limit(device.ordinal, own,
+                             parts_.configuration.caps_for(device.ordinal, device.total)[own]);
+}
+
+void Accounts::choose_cap(std::optional<int> ordinal, const CapSetting& cap) {
+  parts_.configuration.choose_cap(ordinal, cap);
+  // Of this and `gpucap set`, the later holds. A group's cap is not this process's to change.
+  if (StateFile* file = parts_.memberships.own().file(); file && file->group().empty()) {
+    state::Slot& slot = file->own();
+    slot.override.serial = 0;
+    for (state::DeviceEntry& entry : slot.devices) entry.override.serial = 0;
+  }
+  for (const Device* device : parts_.registry.devices()) follow_chosen_cap(*device);
 }
 
 DeviceLimits Accounts::limits_for(int ordinal, Bytes total) const {
   const Settings& settings = parts_.configuration.settings();
   return {.total = total,
-          .cap = settings.cap_for(ordinal, total),
+          .cap = parts_.configuration.cap_for(ordinal, total),
           .reserve = settings.reserve,
           .has_default_reserve = has_default_reserve_ || settings.hold};
 }
@@ -70,9 +92,12 @@ Usage Accounts::usage_as_outsider(int ordinal, const Uuid& uuid, Bytes total) co
   const NoFork no_fork;
   const NoCancel no_cancel;
   std::vector<LimitUse> uses;
-  for (const Cap& cap : settings.caps_for(ordinal, total)) {
-    const std::string directory = state_directory_for(settings.limits[uses.size()], settings);
-    const auto file = cap.kind == LimitKind::process ? nullptr : StateFile::open(directory).file;
+  for (const Cap& cap : parts_.configuration.caps_for(ordinal, total)) {
+    const Limit& limit = settings.limits[uses.size()];
+    const auto file =
+        cap.kind == LimitKind::process
+            ? nullptr
+            : StateFile::open(state_directory_for(limit, settings), role_for(limit)).file;
     if (file) file->reap();
     uses.push_back(file ? look_at_limit(file->layout(), cap, uuid, total) : LimitUse{cap});
   }

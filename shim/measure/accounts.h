@@ -24,6 +24,8 @@ class Accounts {
   [[nodiscard]] bool is_open(int ordinal) const { return opened_[ordinal].finished; }
 
   [[nodiscard]] DeviceLimits limits_for(int ordinal, Bytes total) const;
+  // As in Configuration. The next request meets the new cap.
+  void choose_cap(std::optional<int> ordinal, const CapSetting& cap);
   // For a process whose framework can release its cache instead. GPUCAP_HOLD keeps the reserve.
   void drop_default_reserve();
 
@@ -49,8 +51,10 @@ class Accounts {
 
   bool do_once(Once& once, const std::function<void()>& work) const;
   void apply_limits(const Device& device);
+  void follow_chosen_cap(const Device& device);
 
   const Parts parts_;
+  std::mutex following_;
   Once joined_;
   std::array<Once, kMaxDevices> opened_;
   std::atomic<bool> has_default_reserve_{true};

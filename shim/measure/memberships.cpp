@@ -5,7 +5,13 @@
 namespace gpucap {
 
 std::string state_directory_for(const Limit& limit, const Settings& settings) {
+  if (!limit.open_directory.empty()) return limit.open_directory;
   return state_directory(limit.is_system_wide ? Settings() : settings);
+}
+
+StateFile::Role role_for(const Limit& limit) {
+  return limit.open_directory.empty() ? StateFile::Role::extra
+                                      : StateFile::Role::extra_for_all_users;
 }
 
 void Memberships::join(const Settings& settings) {
@@ -17,7 +23,7 @@ void Memberships::join(const Settings& settings) {
     Membership*& membership = joined[{directory, slot_group_for(limit.kind, limit.name)}];
     if (!membership && limit.kind != LimitKind::process) {
       membership = &extra_.emplace_back(log_);
-      membership->join(directory, limit, StateFile::Role::extra);
+      membership->join(directory, limit, role_for(limit));
     }
     by_limit_.push_back(membership);
   }

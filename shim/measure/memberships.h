@@ -35,5 +35,7 @@ class Memberships {
 
 // Where a limit's sharers count each other.
 std::string state_directory_for(const Limit& limit, const Settings& settings);
+// For any limit but the first.
+StateFile::Role role_for(const Limit& limit);
 
 }  // namespace gpucap

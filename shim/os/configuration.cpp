@@ -14,6 +14,9 @@
 namespace gpucap {
 namespace {
 
+// It outlives each Configuration, so that a forked child finds it.
+constinit std::atomic<Caps*> chosen{nullptr};
+
 std::atomic<bool>& new_flag_wiped_on_fork() {
   constexpr int kWipeOnFork = 18;  // MADV_WIPEONFORK, absent from glibc 2.17
   void* page = mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -60,13 +63,42 @@ bool Configuration::refresh() {
     own.caps.resize(1);
   defer_to_earlier_copy(fresh.settings);
   // Through /etc/ld.so.preload, a setuid program must not write where its caller says.
-  if (getauxval(AT_SECURE))
+  if (getauxval(AT_SECURE)) {
     fresh.settings.log = fresh.settings.state_dir = fresh.settings.shared_dir =
         fresh.settings.profile_dir = {};
+    for (Limit& limit : fresh.settings.limits) limit.open_directory = {};
+  }
   fresh.log_path = expand_log_path(fresh.settings.log);
   const Locked locked(lock_);
   latest_ = &versions_.emplace_back(std::move(fresh));
   return true;
+}
+
+bool Configuration::has_ever_chosen_cap() { return chosen != nullptr; }
+
+Caps Configuration::chosen_caps() const {
+  if (!has_ever_chosen_cap()) return {};
+  const Locked locked(lock_);
+  return *chosen;
+}
+
+std::vector<Cap> Configuration::caps_for(int ordinal, Bytes total) const {
+  return settings().caps_for(ordinal, total, chosen_caps());
+}
+
+Cap Configuration::cap_for(int ordinal, Bytes total) const {
+  return settings().cap_for(ordinal, total, chosen_caps());
+}
+
+void Configuration::choose_cap(std::optional<int> ordinal, const CapSetting& cap) {
+  const NoFork no_fork;
+  const Locked locked(lock_);
+  if (!chosen) chosen = new Caps;
+  if (ordinal) {
+    chosen.load()->device_caps[*ordinal] = cap;
+  } else {
+    *chosen = {cap, {}};
+  }
 }
 
 }  // namespace gpucap

@@ -22,6 +22,13 @@ class Configuration {
   [[nodiscard]] bool is_fixed() const { return fixed_.load(std::memory_order_acquire); }
 
   [[nodiscard]] const Settings& settings() const { return latest().settings; }
+  // As in Settings, with what the program has chosen.
+  [[nodiscard]] std::vector<Cap> caps_for(int ordinal, Bytes total) const;
+  [[nodiscard]] Cap cap_for(int ordinal, Bytes total) const;
+  // The program's own choice of a cap, for one device or all. One that is not set undoes a choice.
+  // A forked child inherits it.
+  void choose_cap(std::optional<int> ordinal, const CapSetting& cap);
+  [[nodiscard]] static bool has_ever_chosen_cap();
   // Empty for standard error.
   [[nodiscard]] const std::string& log_path() const { return latest().log_path; }
   // CUDA_VISIBLE_DEVICES.
@@ -36,10 +43,11 @@ class Configuration {
   };
 
   [[nodiscard]] const Version& latest() const { return *latest_.load(std::memory_order_acquire); }
+  [[nodiscard]] Caps chosen_caps() const;
 
   std::atomic<const Version*> latest_{nullptr};
   std::atomic<bool>& fixed_;
-  SpinLock lock_;
+  mutable SpinLock lock_;
   std::list<Version> versions_;  // other threads may still be using an older one
 };
 

@@ -47,4 +47,9 @@ uint64_t number_in(std::string_view text) {
   return number;
 }
 
+uint64_t own_pid_namespace() {
+  struct stat info = {};
+  return stat("/proc/self/ns/pid", &info) == 0 ? info.st_ino : 0;
+}
+
 }  // namespace gpucap

@@ -22,4 +22,7 @@ uint64_t own_start_ticks();
 // The number that `text` begins with, or 0.
 uint64_t number_in(std::string_view text);
 
+// Tells PID namespaces apart. 0 where there is no /proc.
+uint64_t own_pid_namespace();
+
 }  // namespace gpucap

@@ -24,10 +24,11 @@ Environment lost_by_clearing(const Environment& environment, const Environment& 
   return lost;
 }
 
-// The two folders lead to the user's settings file.
+// The two folders lead to the user's settings file, and Kubernetes' variable shows a container.
 bool is_relevant(const char* entry) {
   return may_be_setting(entry) || strncmp(entry, "HOME=", 5) == 0 ||
-         strncmp(entry, "XDG_CONFIG_HOME=", 16) == 0;
+         strncmp(entry, "XDG_CONFIG_HOME=", 16) == 0 ||
+         strncmp(entry, "KUBERNETES_SERVICE_HOST=", 24) == 0;
 }
 
 Environment variables(const Environment& environment, const Environment& /*earlier*/) {

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "os/descriptor.h"
+#include "os/hami_limit.h"
 #include "os/proc_files.h"
 #include "os/users.h"
 
@@ -75,7 +76,10 @@ Settings load_settings(const Environment& environment) {
     if (exists(own)) files.push_back(read_file(own, names));
     if (!alone.config.empty()) files.push_back(read_file(alone.config, names));
   }
-  return files.empty() ? std::move(alone) : parse_settings(environment, files);
+  Settings settings = files.empty() ? std::move(alone) : parse_settings(environment, files);
+  if (auto limit = shared_hami_limit(settings, environment))
+    settings.limits.push_back(std::move(*limit));
+  return settings;
 }
 
 }  // namespace gpucap

@@ -13,7 +13,7 @@ std::string describe_cap(const Device& device, const Cap& cap) {
 }
 
 std::string cap_was_unset(const Configuration& configuration, const Device& device) {
-  const Cap now = configuration.settings().cap_for(device.ordinal, device.total);
+  const Cap now = configuration.cap_for(device.ordinal, device.total);
   const Cap at_load = parse_settings(settings_at_load()).cap_for(device.ordinal, device.total);
   if (now.is_set() || !at_load.is_set() || at_load.bytes == 0) return {};
   return "the program unset " + at_load.source + " before it used CUDA, so " +
@@ -25,7 +25,7 @@ std::string cap_names_no_device(const Configuration& configuration, const Device
   int count = 0;
   if (driver.cuDeviceGetCount(&count) != CUDA_SUCCESS) return {};
   const Settings& settings = configuration.settings();
-  const Cap now = settings.cap_for(device.ordinal, device.total);
+  const Cap now = configuration.cap_for(device.ordinal, device.total);
   const auto& visible = configuration.visible_devices();
   // With every device visible, the numbers are nvidia-smi's, and this device's own cap is right.
   if (!visible && now.is_set()) return {};
@@ -38,6 +38,14 @@ std::string cap_names_no_device(const Configuration& configuration, const Device
            describe_cap(device, now);
   }
   return {};
+}
+
+std::string hami_limit_was_raised(const Configuration& configuration, const Device& device) {
+  const Cap given = configuration.settings().hami.on(device.ordinal, device.total);
+  const Cap now = configuration.cap_for(device.ordinal, device.total);
+  if (!given.is_set() || now.bytes <= given.bytes) return {};
+  return given.source +
+         " is overridden by a higher setting of gpucap's own: " + describe_cap(device, now);
 }
 
 std::string group_was_unset(const Configuration& configuration, const Device&) {
@@ -58,8 +66,8 @@ std::string group_is_split_by_folder(const Configuration& configuration, const D
 }  // namespace
 
 void warn_of_lapses(const Configuration& configuration, Log& log, const Device& device) {
-  for (const auto check :
-       {cap_was_unset, cap_names_no_device, group_was_unset, group_is_split_by_folder}) {
+  for (const auto check : {cap_was_unset, cap_names_no_device, hami_limit_was_raised,
+                           group_was_unset, group_is_split_by_folder}) {
     log.warn_once(check(configuration, device));
   }
 }

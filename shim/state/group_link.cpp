@@ -13,6 +13,11 @@ void adopt_overrides(const CapView& members, state::Slot& slot) {
     slot.carry(entry->uuid, entry->override.serial, entry->override.value);
 }
 
+// One member's typo stops that member alone.
+uint64_t as_published(const Cap& cap) {
+  return cap.is_set() && cap.bytes > 0 && !is_quota(cap.kind) ? cap.bytes : state::kNoCap;
+}
+
 }  // namespace
 
 GroupLink::GroupLink(const StateFile& file, size_t ordinal, const Uuid& uuid, Bytes total,
@@ -21,7 +26,7 @@ GroupLink::GroupLink(const StateFile& file, size_t ordinal, const Uuid& uuid, By
       uuid_(uuid),
       total_(total),
       own_cap_(std::move(own_cap)),
-      is_extra_(file.role() == StateFile::Role::extra) {
+      is_extra_(file.role() != StateFile::Role::own) {
   const StateFile* oldest = &file;
   while (oldest->retired()) oldest = oldest->successor();
   enter(view_, *oldest);
@@ -34,9 +39,7 @@ void GroupLink::enter(View& view, const StateFile& file) const {
   view.entry = &file.slot().devices[ordinal_];
   const Uuid carried_for = std::exchange(view.entry->uuid, uuid_);
   const uint64_t serial = carried_for == uuid_ ? 0 : view.entry->override.serial.exchange(0);
-  // One member's typo stops that member alone.
-  const bool binds_others = own_cap_.is_set() && own_cap_.bytes > 0 && !is_quota(own_cap_.kind);
-  view.entry->configured = binds_others ? own_cap_.bytes : state::kNoCap;
+  view.entry->configured = as_published(own_cap_);
   view.entry->total = total_;
   if (serial) file.slot().carry(carried_for, serial, view.entry->override.value);
   ++file.layout().epoch;
@@ -91,6 +94,13 @@ void GroupLink::rescan(SpinLock& lock, const std::function<void()>& on_change) {
   const Locked locked(lock);
   std::swap(view_, next);
   on_change();
+}
+
+void GroupLink::change_own_cap(Cap own_cap) {
+  const std::lock_guard one_at_a_time(scanning_);
+  own_cap_ = std::move(own_cap);
+  view_.entry->configured = as_published(own_cap_);
+  ++view_.file->layout().epoch;
 }
 
 bool GroupLink::is_outdated() const {

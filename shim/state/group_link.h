@@ -2,7 +2,8 @@
 // publishes its figures, and learns of `gpucap set` and of the others who share the limit. They are
 // called its group here, though they may be a quota's.
 //
-// The caller's lock covers every call but rescan(). Those calls make no system call and never wait.
+// The caller's lock covers every call but rescan() and change_own_cap(). Those calls make no system
+// call and never wait.
 #pragma once
 
 #include <functional>
@@ -23,6 +24,8 @@ class GroupLink {
   // Scans the slots without `lock`, since there may be a thousand. It then takes `lock` to put the
   // result in force and to call `on_change`.
   void rescan(SpinLock& lock, const std::function<void()>& on_change);
+  // The link is outdated afterwards.
+  void change_own_cap(Cap own_cap);
 
   // As of the last scan.
   [[nodiscard]] const Cap& cap() const { return view_.cap; }
@@ -66,10 +69,10 @@ class GroupLink {
   const size_t ordinal_;
   const Uuid uuid_;
   const Bytes total_;
-  const Cap own_cap_;
+  Cap own_cap_;
   const bool is_extra_;
   View view_;
-  std::mutex scanning_;  // only its holder changes view_
+  std::mutex scanning_;  // only its holder changes view_, or uses own_cap_
 };
 
 }  // namespace gpucap

@@ -149,7 +149,7 @@ void Membership::join(const std::string& directory, const Limit& limit, StateFil
   auto [file, problem] = StateFile::join(directory, group, role);
   if ((file_ = file.release())) return log_.warn_once(unseen_members_warning(*file_));
   const std::string start = "cannot use the state directory: " + problem + ". This process ";
-  if (role == StateFile::Role::extra)
+  if (role != StateFile::Role::own)
     return log_.warn_once(start + "does not count the others in " + sharers_of(group));
   log_.warn_once(start + "keeps its own cap, but " +
                  (group.empty() ? "" : "shares none with group " + group + ", and ") +

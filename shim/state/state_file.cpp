@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "base/text.h"
+#include "os/clock.h"
 #include "os/descriptor.h"
 #include "os/file_locks.h"
 
@@ -21,6 +22,15 @@ std::string check_private(const struct stat& info) {
   if (info.st_mode & (S_IWGRP | S_IWOTH)) return "other users can write to it (chmod go-rwx)";
   if (!(info.st_mode & S_IWUSR)) return "it is read-only";
   return {};
+}
+
+// What all users share gets its mode a moment after it is made, so a refusal may soon pass.
+int open_patiently(int folder, const char* name, int flags) {
+  int fd = -1;
+  std::ignore = wait_until(steady_now() + 500, [&] {
+    return (fd = openat(folder, name, flags, 0600)) >= 0 || errno != EACCES;
+  });
+  return fd;
 }
 
 // Every page is allocated now, since a full disk would later be a SIGBUS.
@@ -93,13 +103,8 @@ std::string state_directory(const Settings& settings) {
   return settings.state_dir.empty() ? strf("/dev/shm/gpucap-%u", geteuid()) : settings.state_dir;
 }
 
-uint64_t own_pid_namespace() {
-  struct stat info = {};
-  return stat("/proc/self/ns/pid", &info) == 0 ? info.st_ino : 0;
-}
-
-StateFile::Opened StateFile::open(const std::string& directory) {
-  return attach(directory, std::nullopt, Role::own);
+StateFile::Opened StateFile::open(const std::string& directory, Role role) {
+  return attach(directory, std::nullopt, role);
 }
 
 StateFile::Opened StateFile::join(const std::string& directory, std::string_view group, Role role) {
@@ -113,17 +118,24 @@ StateFile::Opened StateFile::attach(const std::string& directory,
   const auto fail = [&](int error) {
     return error == ENOENT && !join_group ? Opened{} : refuse(why_unopened(path, error));
   };
-  if (join_group && mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) return fail(errno);
-  const Descriptor folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  const bool is_new = join_group && mkdir(path.c_str(), 0700) == 0;
+  if (join_group && !is_new && errno != EEXIST) return fail(errno);
+  const bool is_private = role != Role::extra_for_all_users;
+  const auto open_in = [&](int folder, const char* name, int flags) {
+    return is_private ? openat(folder, name, flags, 0600) : open_patiently(folder, name, flags);
+  };
+  const Descriptor folder(
+      open_in(AT_FDCWD, path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  if (is_new && !is_private) fchmod(folder.get(), 0777);
   struct stat info = {};
   if (!folder || fstat(folder.get(), &info) != 0) return fail(errno);
-  if (const std::string why = check_private(info); !why.empty()) return refuse(why);
+  if (const std::string why = check_private(info); is_private && !why.empty()) return refuse(why);
 
   path = path + "/" + state::kFileName;
   const int flags = O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC | (join_group ? O_CREAT : 0);
-  const Descriptor fd(openat(folder.get(), state::kFileName, flags, 0600));
+  const Descriptor fd(open_in(folder.get(), state::kFileName, flags));
   if (!fd || fstat(fd.get(), &info) != 0) return fail(errno);
-  if (const std::string why = check_private(info); !why.empty()) return refuse(why);
+  if (const std::string why = check_private(info); is_private && !why.empty()) return refuse(why);
   uint64_t magic = 0;
   if (!S_ISREG(info.st_mode) || (info.st_size != 0 && info.st_size != sizeof(state::Layout)) ||
       pread(fd.get(), &magic, sizeof magic, 0) < 0 || (magic != 0 && magic != state::kMagic)) {
@@ -132,6 +144,7 @@ StateFile::Opened StateFile::attach(const std::string& directory,
   if (magic == 0) {
     // All zeros is a valid state, so any number of processes may do this at once.
     if (!join_group) return {};
+    if (!is_private) fchmod(fd.get(), 0666);
     if (const int error = allocate(fd.get())) return fail(error);
   }
 
@@ -176,7 +189,7 @@ std::string StateFile::take_slot(int fd, std::string_view group) {
     own_->token = 0;
     memset(static_cast<void*>(own_), 0, sizeof *own_);
     own_->pid = pid;
-    own_->is_extra = role_ == Role::extra;
+    own_->is_extra = role_ != Role::own;
     own_->pid_namespace = pid_namespace;
     group.copy(own_->group, kMaxGroupName);
     uint64_t seen = layout_->in_use;

@@ -12,6 +12,7 @@
 
 #include "base/settings.h"
 #include "base/spin_lock.h"
+#include "os/proc_files.h"
 
 namespace gpucap {
 
@@ -94,8 +95,6 @@ static_assert(sizeof(Slot) == 2176 && sizeof(Layout) == 64 + kSlots * sizeof(Slo
 
 // GPUCAP_STATE_DIR, or the user's default.
 std::string state_directory(const Settings& settings);
-// Tells PID namespaces apart.
-uint64_t own_pid_namespace();
 
 class StateFile : NoCopy {
  public:
@@ -103,11 +102,13 @@ class StateFile : NoCopy {
     std::unique_ptr<StateFile> file;
     std::string problem;  // empty too when there is no file yet, for a reader
   };
+  // A process has one slot of its own, and an extra one for each further limit that it shares. The
+  // file is private to its user, unless the limit is one that spans user IDs.
+  enum class Role : uint8_t { own, extra, extra_for_all_users };
   // For the command: creates nothing.
-  static Opened open(const std::string& directory);
+  static Opened open(const std::string& directory, Role role = Role::own);
   // For the library: creates what is missing, and owns a slot until it is destroyed or the process
   // ends or execs. It keeps no descriptor open, and a forked child inherits nothing.
-  enum class Role : bool { own, extra };
   static Opened join(const std::string& directory, std::string_view group, Role role = Role::own);
 
   ~StateFile();

@@ -22,8 +22,12 @@ Trimmer::Excluded::Excluded(Trimmer& trimmer) : trimmer_(trimmer) {
     std::ignore = wait_until(steady_now() + 1000, [&] { return !trimmer_.is_trimming_; });
 }
 
-Trimmer::Outcome Trimmer::trim(Request request, const std::string& reason) {
-  is_trimming_ = true;
+Trimmer::Outcome Trimmer::trim(Request request, const std::string& reason, Bytes* released) {
+  // A release callback that asks for a trim would be waiting for itself.
+  constexpr Millis kLongestTrim = 5000;
+  if (HelperThread::is_helper() ||
+      !wait_until(steady_now() + kLongestTrim, [&] { return !is_trimming_.exchange(true); }))
+    return Outcome::busy;
   const Finally finish([&] { is_trimming_ = false; });
   if (ending_contexts_) return Outcome::busy;
   if (parts_.registry.captures.any()) return Outcome::capturing;
@@ -46,6 +50,7 @@ Trimmer::Outcome Trimmer::trim(Request request, const std::string& reason) {
     if (const Bytes rest = saturating_sub(before, after + wish.released()))
       wish.releases.push_back({.what = "other idle memory", .bytes = rest});
     if (wish.releases.empty()) continue;
+    if (released) *released += wish.released();
     if (request == Request::if_idle) note_idle_trim(device->ordinal, wish.released());
     report(*device, wish, reason);
   }

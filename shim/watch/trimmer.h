@@ -13,10 +13,10 @@ class Trimmer {
   enum class Outcome : uint8_t {
     done,
     capturing,  // a stream is being captured
-    busy,       // a context is ending or, unless the trim was asked for, a kernel is running
+    busy,       // a context is ending, another trim lasts, or a kernel runs and nobody has asked
   };
-  // `reason` ends the line in the log. One thread at a time may call it.
-  Outcome trim(Request request, const std::string& reason);
+  // `reason` ends the line in the log. What came back is added to `*released`, if that is given.
+  Outcome trim(Request request, const std::string& reason, Bytes* released = nullptr);
 
   // Spans the end of a context, which a trim must not be using. It waits for a trim that is under
   // way, but only for a second: the trim may need a lock that this thread holds.

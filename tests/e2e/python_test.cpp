@@ -58,6 +58,16 @@ TEST_P(Python, StacksAreThoseOfTheInterpretersOwnTraceback) {
   EXPECT_EQ(count(out.out, "\n"), 14);
 }
 
+TEST_P(Python, ThePackageReadsAndChangesTheCap) {
+  machine_.set("PYTHONPATH", PROGRAMS "/../../../tools/shipped/python");
+  const std::string script = PROGRAMS "/package.py";
+  EXPECT_EQ(only(run(script, "capped").err, "alloc_failed")["setting"], "--gpu-share=0.125");
+  machine_.set("GPUCAP_DISABLE", "1");
+  EXPECT_EQ(run(script, "without").out, "None\n");
+  machine_ = machine_.without_gpucap();
+  EXPECT_HAS(run(script, "without").out, "NotActiveError: no cap was set");
+}
+
 TEST_P(Python, TheHoarderComesFirstAndPlumbingIsFolded) {
   const std::string script = PROGRAMS "/stacks.py";
   const Outcome out = run(script, "hoard");

@@ -12,6 +12,7 @@ from support import BUILD, DIST, ROOT, assert_runs_main_job, attempt, run
 (SDIST,) = DIST.glob("*.tar.gz")
 (DEB,) = DIST.glob("*.deb")
 GLIBC = {"libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1"}
+FIND_LIBRARY = "import gpucap.ray; print(gpucap.library_path())"
 
 
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
@@ -31,9 +32,17 @@ def test_pip_installs_a_working_gpucap(source, tmp_path):
     assert_runs_main_job("sh", "-c", profile, "sh", python=python)
     assert str(venv / "lib/libgpucap.so") in run(gpucap, "env")
     assert (venv / "include/gpucap.h").exists()
+    assert run(python, "-c", FIND_LIBRARY) == f"{venv}/lib/libgpucap.so\n"
+    assert list(venv.glob("lib/*/site-packages/gpucap/py.typed"))
 
     run(venv / "bin/pip", "uninstall", "--yes", "gpucap")
     assert not [path for path in venv.rglob("*gpucap*") if path.is_file()]
+
+
+def test_the_package_finds_its_library_in_a_target_folder(tmp_path):
+    run(sys.executable, "-m", "pip", "install", "--target", tmp_path, WHEEL)
+    found = run(sys.executable, "-c", FIND_LIBRARY, env={"PYTHONPATH": tmp_path})
+    assert found == f"{tmp_path}/lib/libgpucap.so\n"
 
 
 @pytest.mark.parametrize("member", ["scripts/gpucap", "lib/libgpucap.so"])
@@ -68,6 +77,9 @@ def test_the_deb_makes_the_bare_name_work(tmp_path):
     installed = [*unshare, "sh", "-c", overlay, "sh"]
     assert_runs_main_job(*installed, *bare)
     assert_runs_main_job(*installed, "/usr/bin/gpucap", "run", "--fraction", "0.5", "--")
+    assert (
+        run(*installed, "/usr/bin/python3", "-B", "-c", FIND_LIBRARY) == "/usr/lib/libgpucap.so\n"
+    )
 
 
 def test_the_hardware_suite_is_small():

@@ -41,6 +41,44 @@ bool comes_to_hold(const Machine& machine, const Process& process, uint64_t byte
 // Longer than anything that the watcher waits for.
 void let_rounds_pass() { sleep(4); }
 
+TEST(Trim, TheProgramCanAskForOneButGetsNoneDuringACapture) {
+  const Machine machine;
+  Process job = machine.start([] {
+    uint64_t released = 1;
+    OK(gpucap_trim(&released));
+    EXPECT_EQ(released, 0U);
+    fill_caches();
+    CUstream stream = nullptr;
+    CUgraph graph = nullptr;
+    OK(cuStreamCreate(&stream, 0));
+    OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    EXPECT_EQ(gpucap_trim(nullptr), GPUCAP_BUSY);
+    OK(cuStreamEndCapture(stream, &graph));
+    OK(gpucap_trim(&released));
+    EXPECT_EQ(released, kPooled + kCached);
+    pause_at("trimmed");
+  });
+  ASSERT_TRUE(job.await("trimmed"));
+  EXPECT_LT(machine.bytes_of(job.pid()), kLive + 16 * MiB);
+  EXPECT_TRUE(job.wait().passed());
+}
+
+TEST(Trim, ComesWithAChosenCapOnlyIfThatIsBelowPresentUse) {
+  const Machine machine;
+  for (const std::string cap : {"7G", "2G"}) {
+    Process job = machine.start(
+        [](const std::string& chosen) {
+          fill_caches();
+          OK(gpucap_set_cap(GPUCAP_ALL_DEVICES, chosen.c_str()));
+          pause_at("chosen");
+        },
+        cap);
+    ASSERT_TRUE(job.await("chosen"));
+    EXPECT_EQ(machine.bytes_of(job.pid()), cap == "7G" ? kAll : kLive);
+    EXPECT_TRUE(job.wait().passed());
+  }
+}
+
 TEST(Trim, ASleepingProcessGivesItsCachesBackAndKeepsItsLiveData) {
   const Machine machine =
       Machine().set("GPUCAP_LOG_LEVEL", "info").set("GPUCAP_LOG_FORMAT", "json");

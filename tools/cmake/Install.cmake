@@ -15,6 +15,8 @@ else()
   set(_licences share/doc/gpucap)
   install(FILES LICENSE DESTINATION ${_licences} RENAME copyright)
   install(FILES "${_source}/tmpfiles.conf" DESTINATION lib/tmpfiles.d RENAME gpucap.conf)
+  install(DIRECTORY tools/shipped/python/gpucap DESTINATION lib/python3/dist-packages
+          PATTERN __pycache__ EXCLUDE)
 endif()
 
 install(TARGETS gpucap LIBRARY DESTINATION "${_prefix}lib")

@@ -35,7 +35,10 @@ std::string describe_settings(const Settings& settings) {
   if (!settings.group.empty()) text += "; shared by group " + settings.group;
   for (const Limit& limit : settings.limits) {
     const CapSetting& cap = limit.caps.empty() ? CapSetting() : limit.caps.front().cap;
-    if (is_quota(limit.kind)) {
+    if (limit.is_hamis) {
+      text += limit.caps.empty() ? "; it overrides CUDA_DEVICE_MEMORY_LIMIT"
+                                 : "; shared with the container's other processes";
+    } else if (is_quota(limit.kind)) {
       text += fmt::format("; a quota of {} {} ({})", describe_cap(cap),
                           limit.kind == LimitKind::quota ? "on each device" : "on all devices",
                           cap.limit_source);

@@ -40,16 +40,19 @@ const Caps& caps_of_group(const Limit& group) {
   return group.inherited.has_cap() ? group.inherited : group.caps.front();
 }
 
-// No variable can replace a quota of /etc/gpucap.conf, so that one needs no level.
+// No variable can replace a quota of /etc/gpucap.conf, so that one needs no level. Nor does HAMi's
+// limit, which a cap is meant to override.
 void add_quotas(const Settings& settings, const std::vector<Limit>& except, Levels& levels) {
   for (const Limit& limit : settings.limits) {
-    if (!is_quota(limit.kind) || limit.is_system_wide || std::ranges::count(except, limit) > 0)
+    if (!is_quota(limit.kind) || limit.is_system_wide || limit.is_hamis ||
+        std::ranges::count(except, limit) > 0)
       continue;
     const CapSetting& quota = limit.caps.front().cap;
     SettingLines& lines = levels.emplace_back();
     lines.push_back({std::string(limit.kind == LimitKind::quota ? kQuotaName : kTotalQuotaName),
                      quota.limit ? exact_size(*quota.limit) : exact_share(*quota.fraction)});
     if (!limit.name.empty()) lines.push_back({"GPUCAP_QUOTA_NAME", limit.name});
+    if (!limit.open_directory.empty()) lines.push_back({"GPUCAP_QUOTA_DIR", limit.open_directory});
   }
 }
 

@@ -43,7 +43,8 @@ void read_flag(const Arguments& arguments, const SettingRow& row, SettingChanges
   const std::string flag = flag_name(row.name);
   auto given = arguments.value(flag);
   // Left relative, these would name other places for processes that run in other folders.
-  const bool is_shared_path = flag == "state-dir" || flag == "shared-dir" || flag == "config";
+  const bool is_shared_path =
+      flag == "state-dir" || flag == "shared-dir" || flag == "quota-dir" || flag == "config";
   if (const std::string inherited(unwrap(variable(row.name)));
       !given && is_shared_path && !inherited.empty() && !inherited.starts_with('/')) {
     given = inherited;
