@@ -66,11 +66,12 @@ spec:
       expression: >-
         variables.value.trim().matches('(?s)^(".*"|\'.*\')$')
           ? variables.value.trim().substring(1, size(variables.value.trim()) - 1) : variables.value
-    # In upper case, with no spaces. It is '' if a space between digits does not group thousands, or if
-    # trim() met a space that the library does not know.
+    # In upper case, with no spaces. It is '' if the value has a character that the library does not know, a
+    # number of over 60 digits, or a space between digits that does not group thousands.
     - name: text
       expression: >-
-        variables.value.matches(r'[^ -~\t\r\n]|[0-9][ \t]+([0-9]{1,2}|[0-9]{4,})([^0-9]|$)') ? '' :
+        variables.value.matches(r'[^ -~\t\r\n]|([0-9][ \t.,]*){61}') ||
+        variables.value.matches(r'[0-9][ \t]+([0-9]{1,2}|[0-9]{4,})([^0-9]|$)') ? '' :
         variables.unquoted.trim().replace(' ', '').replace('\t', '').upperAscii()
     - name: numbers
       expression: variables.text.findAll('{{ $number }}').map(digits, double(digits.replace(',', '.')))
