@@ -1,4 +1,4 @@
-"""A one-node Slurm cluster, in a network namespace that has nothing but loopback."""
+"""A one-node Slurm cluster, in namespaces with nothing but loopback and an empty /dev/shm."""
 
 import contextlib
 import os
@@ -33,7 +33,8 @@ PartitionName=main Nodes=localhost Default=YES State=UP
 class Cluster:
     def __init__(self, folder, holder):
         self.folder = folder
-        self.enter = ["nsenter", "--target", str(holder), "--net", "--uts"]
+        self.enter = ["nsenter", "--target", str(holder), "--net", "--uts", "--mount"]
+        self.enter.append(f"--wdns={folder}")
         self.env = {**os.environ, "SLURM_CONF": str(folder / "slurm.conf")}
 
     def start(self, *command, env=(), **options):
@@ -41,7 +42,6 @@ class Cluster:
         return subprocess.Popen(
             [*self.enter, *map(str, command)],
             env={**self.env, **dict(env)},
-            cwd=self.folder,
             text=True,
             **options,
         )
@@ -61,13 +61,13 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def running_cluster(folder, prolog):
+def running_cluster(folder, prolog, library=""):
     (folder / "slurm.conf").write_text(CONFIG.format(folder=folder, shards=SHARDS_PER_GPU))
     (folder / "gres.conf").write_text(
         f"Name=gpu File={folder}/nvidia0\nName=shard Count={SHARDS_PER_GPU}\n"
     )
     (folder / "nvidia0").symlink_to("/dev/null")
-    (folder / "prolog").write_text(f"#!/bin/sh\nexec {prolog} {SHARDS_PER_GPU}\n")
+    (folder / "prolog").write_text(f"#!/bin/sh\nexec {prolog} {SHARDS_PER_GPU} {library}\n")
     (folder / "prolog").chmod(0o755)
     (folder / "munge.key").touch(0o600)
     (folder / "munge.key").write_bytes(os.urandom(128))
@@ -78,11 +78,11 @@ def running_cluster(folder, prolog):
         # Slurm resolves names with AI_ADDRCONFIG, which wants an address other than 127.0.0.1.
         set_up = (
             "hostname localhost && ip link set lo up && ip address add 127.0.0.2/8 dev lo"
-            " && echo ready && exec cat"
+            " && mount -t tmpfs tmpfs /dev/shm && echo ready && exec cat"
         )
         holder = stack.enter_context(
             subprocess.Popen(
-                ["unshare", "--net", "--uts", "sh", "-c", set_up],
+                ["unshare", "--net", "--uts", "--mount", "sh", "-c", set_up],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
             )

@@ -1,6 +1,7 @@
 """The TaskProlog, as installed, under real Slurm with one simulated 8 GiB card of eight shards."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -128,7 +129,65 @@ def test_an_existing_preload_is_kept_and_gpucap_is_added_once(prolog):
     library = prolog.parents[3] / "lib/libgpucap.so"
     both = f"libm.so.6:{library}"
     assert f"export LD_PRELOAD={both}" in ask(prolog, 8, LD_PRELOAD="libm.so.6").stdout
-    assert "LD_PRELOAD" not in ask(prolog, 8, LD_PRELOAD=both).stdout
+    assert "export LD_PRELOAD" not in ask(prolog, 8, LD_PRELOAD=both).stdout
+
+
+def after_prolog(prolog, before, **slurms):
+    """The environment once Slurm has applied the prolog's lines."""
+    env = dict(before)
+    done = ask(prolog, 8, **before, **slurms)
+    assert done.returncode == 0, done.stdout
+    for line in done.stdout.splitlines():
+        verb, name, value = re.fullmatch(r"(export|unset) (\w+)=?(.*)", line).groups()
+        env.pop(name, None)
+        if verb == "export":
+            env[name] = value
+    return env
+
+
+def for_both_engines(options):
+    return {
+        engine + name: value
+        for engine in ("APPTAINER", "SINGULARITY")
+        for name, value in options.items()
+    }
+
+
+# tests/containers runs the engines with what the prolog makes of such options.
+users_container_options = pytest.mark.parametrize(
+    "before",
+    [
+        {},
+        {"LD_PRELOAD": "libm.so.6 libdl.so.2"},
+        for_both_engines({"_BINDPATH": "/my data:/data,/scratch", "_BIND": "/a"}),
+        for_both_engines({"_MOUNT": "type=bind,src=/a,dst=/b\ntype=bind,src=/c,dst=/d"}),
+        for_both_engines({"_MOUNT": "type=bind,src=/a,dst=/b", "_BINDPATH": "/scratch"}),
+        for_both_engines({"_CONTAINLIBS": "/a.so,/*.so", "ENV_LD_PRELOAD": "$LD_PRELOAD:/a.so"}),
+    ],
+)
+
+
+@users_container_options
+def test_a_further_step_adds_nothing_twice(prolog, before):
+    in_job = after_prolog(prolog, before)
+    assert in_job["APPTAINERENV_GPUCAP_FRACTION"] == in_job["SINGULARITYENV_GPUCAP_FRACTION"]
+    assert after_prolog(prolog, in_job, SLURM_STEP_ID=0) == in_job
+
+
+@users_container_options
+def test_a_job_without_shards_gets_the_users_container_options_back(prolog, before):
+    in_job = after_prolog(prolog, before)
+    after = after_prolog(prolog, in_job, SLURM_JOB_ID=8, SLURM_SHARDS_ON_NODE="")
+    assert after == {**before, "LD_PRELOAD": in_job["LD_PRELOAD"]}
+
+
+def test_a_library_that_containers_cannot_take_still_caps_the_job(prolog, tmp_path):
+    library = tmp_path / "a,b/libgpucap.so"
+    library.parent.mkdir()
+    library.touch()
+    done = ask(prolog, 8, library)
+    assert done.returncode == 0 and f"export LD_PRELOAD={library}" in done.stdout
+    assert "containers are not capped" in done.stdout and "APPTAINER" not in done.stdout
 
 
 @pytest.mark.parametrize(
