@@ -54,7 +54,7 @@ std::optional<Limit> shared_hami_limit(const Settings& settings, const Environme
   if (!settings.is_hami_overridden) limit.caps = {settings.hami};
   std::string identity = cache.empty() ? container_identity() : cache;
   if (may_span_users && cache.starts_with('/') &&
-      is_writable(cache.substr(0, cache.rfind('/') + 1))) {
+      (is_writable(cache + ".gpucap") || is_writable(cache.substr(0, cache.rfind('/') + 1)))) {
     // Containers that mount HAMi's file, at whatever path, then see this one too.
     limit.open_directory = cache + ".gpucap";
     identity = base_name(cache);

@@ -36,6 +36,7 @@ PostedNotice::PostedNotice(const Settings& settings, const std::string& name,
     return;
   }
   madvise(memory, kRoom, MADV_DONTFORK);
+  kept_lock_.keep(fd.get());
   memory_ = memory;
   inode_ = info.st_ino;
 }

@@ -1,7 +1,8 @@
-// A notice of this process's in the shared folder. It keeps no descriptor: a mapping holds the
-// lock, and a forked child inherits neither.
+// A notice of this process's in the shared folder. A mapping holds its lock, and a forked child
+// inherits neither.
 #pragma once
 
+#include "os/kept_lock.h"
 #include "state/shared_folder.h"
 
 namespace gpucap {
@@ -21,6 +22,7 @@ class PostedNotice : NoCopy {
   std::string path_, problem_;
   ino_t inode_ = 0;
   void* memory_ = nullptr;
+  KeptLock kept_lock_;
 };
 
 }  // namespace gpucap

@@ -185,6 +185,7 @@ std::string StateFile::take_slot(int fd, std::string_view group) {
       if (error == EAGAIN || error == EACCES) continue;
       return "it cannot be locked: " + error_text(error);
     }
+    kept_lock_.keep(fd);
     own_ = &layout_->slots[index];
     own_->token = 0;
     memset(static_cast<void*>(own_), 0, sizeof *own_);
@@ -252,6 +253,7 @@ StateFile& StateFile::newest() {
 
 void StateFile::retire() {
   retired_ = true;
+  kept_lock_.let_go();
   own_->token = 0;
   ++layout_->epoch;
   // If this fails, the file merely stays mapped.

@@ -12,6 +12,7 @@
 
 #include "base/settings.h"
 #include "base/spin_lock.h"
+#include "os/kept_lock.h"
 #include "os/proc_files.h"
 
 namespace gpucap {
@@ -108,7 +109,7 @@ class StateFile : NoCopy {
   // For the command: creates nothing.
   static Opened open(const std::string& directory, Role role = Role::own);
   // For the library: creates what is missing, and owns a slot until it is destroyed or the process
-  // ends or execs. It keeps no descriptor open, and a forked child inherits nothing.
+  // ends or execs. A forked child inherits nothing.
   static Opened join(const std::string& directory, std::string_view group, Role role = Role::own);
 
   ~StateFile();
@@ -162,6 +163,7 @@ class StateFile : NoCopy {
   ino_t inode_ = 0;
   state::Layout* layout_ = nullptr;
   state::Slot* own_ = nullptr;
+  KeptLock kept_lock_;
   std::atomic<StateFile*> successor_{nullptr};  // owned
   std::atomic<bool> retired_{false};
 };
