@@ -22,6 +22,7 @@ endif()
 install(TARGETS gpucap LIBRARY DESTINATION "${_prefix}lib")
 install(FILES shim/include/gpucap.h DESTINATION "${_prefix}include")
 install(PROGRAMS tools/shipped/slurm/task-prolog DESTINATION "${_prefix}share/gpucap/slurm")
+install(DIRECTORY tools/shipped/kubernetes DESTINATION "${_prefix}share/gpucap")
 
 write_basic_package_version_file("${_staged}/gpucapConfigVersion.cmake"
                                  COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
