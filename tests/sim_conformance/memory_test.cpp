@@ -1,3 +1,4 @@
+#include <sys/mman.h>
 #include <array>
 
 #include "common.h"
@@ -78,6 +79,15 @@ GPU_TEST(Plain, CopiesAndFillsKeepTheirBytes) {
   std::string text(8, '?');
   OK(cuMemcpyDtoH(text.data(), b + 65534, text.size()));
   EXPECT_EQ(text, std::string("\0axxoss\0", 8));
+}
+
+GPU_TEST(Plain, CopiesTakeHostMemoryFromAmongDeviceAddresses) {
+  CUdeviceptr block;
+  OK(cuMemAlloc(&block, 2 * MiB));
+  void* host = reinterpret_cast<void*>(block + 1024 * GiB);
+  EXPECT_EQ(cuMemcpyHtoD(block, host, 1), CUDA_ERROR_INVALID_VALUE);
+  ASSERT_EQ(mmap(host, MiB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), host);
+  OK(cuMemcpyHtoD(block, host, 1));
 }
 
 GPU_TEST(Managed, OversubscribesAndIsCountedApart) {

@@ -1,4 +1,6 @@
 // Copies and fills. Device memory reads as zeros, and costs the host only where it holds more.
+#include <sys/mman.h>
+#include <unistd.h>
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -49,9 +51,15 @@ class Place {
   bool device_;
 };
 
-// Neither a device's address that is not allocated, nor null.
+bool is_mapped_on_host(CUdeviceptr address) {
+  unsigned char resident;
+  return mincore(reinterpret_cast<void*>(address - address % getpagesize()), 1, &resident) == 0;
+}
+
+// Neither a device's address that is not allocated, nor null. Go puts its heap at a random
+// address, which can be among those of devices.
 bool is_usable(CUdeviceptr address) {
-  return block_around(address) || (address && address >> 44 != 2);
+  return block_around(address) || (address && address >> 44 != 2) || is_mapped_on_host(address);
 }
 
 CUresult copy(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {

@@ -94,7 +94,7 @@ struct State {
   std::vector<int> visible;  // CUDA's ordinals, as devices of the card
   std::map<CUdeviceptr, Block> blocks;
   std::map<uint64_t, Capture> captures;
-  // Device addresses are only numbers, chosen where no host pointer lies.
+  // Device addresses are only numbers, chosen where the kernel puts no mapping unless asked to.
   Extents pages{uint64_t{0x20} << 40, uint64_t{8} << 40};
   Extents pool_addresses{uint64_t{0x28} << 40, uint64_t{8} << 40};
   Extents low_pages{kPage, (uint64_t{4} << 30) - kPage};
