@@ -1,0 +1,9 @@
+import pytest
+from servers import Host
+
+
+@pytest.fixture
+def host(tmp_path):
+    host = Host(tmp_path)
+    yield host
+    host.close()
