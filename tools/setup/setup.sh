@@ -39,15 +39,19 @@ apt_install() {
 is_installed() { [[ -f $1/installed.txt && $(<"$1/installed.txt") == "${*:2}" ]]; }
 
 # pip_env NAME REQUIREMENT...: a virtual environment at $CACHE/NAME.
-pip_env() {
+pip_env() (
   local folder=$CACHE/$1
   shift
-  is_installed "$folder" "$@" && "$folder/bin/python" -m pip --version &>/dev/null && return
+  # Two stages that run at once must not both make it.
+  mkdir -p "${folder%/*}"
+  exec 8>"$folder.lock"
+  flock 8
+  is_installed "$folder" "$@" && "$folder/bin/python" -m pip --version &>/dev/null && exit
   (($# == 0)) || step "Installing from PyPI into $folder: $*"
   python3 -m venv --clear "$folder"
   (($# == 0)) || "$folder/bin/python" -m pip install --disable-pip-version-check "$@"
   echo "$*" >"$folder/installed.txt"
-}
+)
 
 # unpack_wheels NAME REQUIREMENT...: the wheels' files under $CACHE/NAME, without their dependencies.
 unpack_wheels() {

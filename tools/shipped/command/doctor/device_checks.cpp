@@ -110,8 +110,8 @@ void check_caps(Checklist& list, const Settings& settings, bool preloaded) {
                 device);
     if (integrated != 0) {
       list.warn(fmt::format("GPU {}", device),
-                "it is integrated, so vLLM and llama.cpp size themselves from host memory, and do "
-                "not see the cap",
+                "it is integrated, so Ollama, vLLM and llama.cpp size themselves from host memory, "
+                "and do not see the cap",
                 "give them a size that fits under it: --gpu-memory-utilization, or --n-gpu-layers "
                 "and --ctx-size");
     }
