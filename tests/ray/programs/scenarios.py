@@ -1,0 +1,366 @@
+"""Usage: scenarios.py FUNCTION BASE CAPPED
+
+Ray drivers. BASE is the user's own runtime_env, and CAPPED says whether to add gpucap, both in
+JSON. Each says what it saw as lines of JSON, and stays for the workers' output until input ends.
+"""
+
+import asyncio
+import ctypes
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import gpucap.ray
+import nvidia_api
+import ray
+from nvidia_api import MIB
+from ray.util.placement_group import placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+BASE, CAPPED = map(json.loads, sys.argv[2:4])
+TOTAL = """
+import nvidia_api
+nvidia_api.driver().call("cuInit", 0)
+print(nvidia_api.driver().get("cuDeviceTotalMem_v2", 0) >> 20)
+"""
+
+
+def connect(**more):
+    base = {**BASE, **more}
+    ray.init(runtime_env=gpucap.ray.runtime_env(base) if CAPPED else base)
+
+
+def say(**things):
+    sys.stdout.write(f"\n{json.dumps(things)}\n")
+    sys.stdout.flush()
+
+
+def run(function, *arguments, **options):
+    """With .options on a plain function, Ray reuses the worker."""
+    return ray.get(ray.remote(function).options(**options).remote(*arguments))
+
+
+def until(condition):
+    deadline = time.monotonic() + 500
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def idle():
+    """Waits until Ray has the last task's worker back, so that the next task can reuse it."""
+    until(lambda: ray.available_resources() == ray.cluster_resources())
+
+
+def cuda():
+    driver = nvidia_api.driver()
+    driver.call("cuInit", 0)
+    driver.call("cuCtxSetCurrent", driver.get("cuDevicePrimaryCtxRetain", 0))
+    return driver
+
+
+def total(device=0):
+    """The device's size in MiB, as this process is shown it."""
+    return cuda().get("cuDeviceTotalMem_v2", device) >> 20
+
+
+def fits(mib):
+    try:
+        cuda().call("cuMemFree_v2", cuda().get("cuMemAlloc_v2", mib * MIB))
+    except nvidia_api.Failed as failure:
+        assert failure.status == nvidia_api.OUT_OF_MEMORY
+        return False
+    return True
+
+
+def total_in_child():
+    return int(subprocess.check_output([sys.executable, "-c", TOTAL]))
+
+
+def held(pid):
+    """What the simulator's books charge a process, in MiB."""
+    books = ctypes.CDLL(os.environ["FRAMEWORKS_BUILD"] + "/sim/libgpusim.so")
+    books.gpusim_pid_bytes.restype = ctypes.c_uint64
+    return books.gpusim_pid_bytes(BASE["env_vars"]["GPUSIM_CARD"].encode(), pid, 0) >> 20
+
+
+def loaded(prefix):
+    paths = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
+    return any(Path(path).name.startswith(prefix) for path in paths)
+
+
+class Actor:
+    def __init__(self):
+        self.first = total()
+
+    def totals(self):
+        return [self.first, total()]
+
+    def lower_cap(self):
+        gpucap.set_cap("1G")
+
+
+class AsyncActor(Actor):
+    async def totals(self):
+        await asyncio.sleep(0)
+        return super().totals()
+
+
+def quarter():
+    connect()
+    say(quarter=run(lambda: [total(), fits(1024), fits(3072)], num_gpus=0.25))
+
+
+def tasks():
+    connect()
+    decorated = ray.remote(num_gpus=0.25)(total)
+    say(decorated=ray.get(decorated.remote()))
+    say(overridden=ray.get(decorated.options(num_gpus=1 / 3).remote()))
+    both = ray.remote(num_gpus=2)(lambda: [total(0), total(1), fits(7800)])
+    say(two_gpus=ray.get(both.remote()))
+
+    @ray.remote(num_gpus=0.5)
+    def outer():
+        return [ray.get(decorated.remote()), total()]
+
+    say(nested=ray.get(outer.remote()))
+
+    @ray.remote(num_gpus=0.25, runtime_env={"env_vars": {"MINE": "yes"}})
+    def generator():
+        yield total()
+        yield os.environ["MINE"]
+
+    say(own_runtime_env=ray.get(generator.options(num_returns=2).remote()))
+
+    @ray.remote(num_gpus=0.25)
+    def chooses_device():
+        os.environ["CUDA_VISIBLE_DEVICES"] = "1,0"
+        return [total(0), total(1)]
+
+    say(chooses_device=ray.get(chooses_device.remote()))
+
+
+def actors():
+    connect()
+    plain = ray.remote(num_gpus=0.75)(Actor).remote()
+    say(plain=ray.get(plain.totals.remote()))
+    second = ray.remote(num_gpus=0.5)(lambda: [os.environ["CUDA_VISIBLE_DEVICES"], total()])
+    say(on_the_other_gpu=ray.get(second.remote()))
+    threaded = ray.remote(Actor).options(num_gpus=0.25, max_concurrency=4).remote()
+    say(threaded=ray.get([threaded.totals.remote() for _ in range(8)]))
+    asynchronous = ray.remote(AsyncActor).options(num_gpus=0.5).remote()
+    say(asynchronous=ray.get([asynchronous.totals.remote() for _ in range(8)]))
+    ray.get(plain.lower_cap.remote())
+    say(lowered=ray.get(plain.totals.remote()))
+
+
+def placement_groups():
+    connect()
+    group = placement_group([{"CPU": 2, "GPU": 0.75}])
+    anywhere = PlacementGroupSchedulingStrategy(group)
+    first_bundle = PlacementGroupSchedulingStrategy(group, placement_group_bundle_index=0)
+    say(task=run(total, num_gpus=0.25, scheduling_strategy=anywhere))
+    actor = ray.remote(Actor).options(num_gpus=0.5, scheduling_strategy=first_bundle).remote()
+    say(actor=ray.get(actor.totals.remote()))
+
+
+def reuse():
+    connect()
+
+    def probe(gpus):
+        # Some versions of Ray hide every GPU from the children of a task that has none.
+        return [os.getpid(), total(), gpus and total_in_child()]
+
+    task = ray.remote(max_calls=0, num_gpus=0.25)(probe)
+    seen = []
+    for gpus in 0.25, 1, 0.5, 0.125, 0:
+        seen.append(ray.get(task.options(num_gpus=gpus).remote(gpus)))
+        idle()
+    say(seen=seen)
+
+
+def reuse_before_cuda():
+    connect()
+    first = run(lambda: os.getpid(), num_gpus=0.25)
+    idle()
+
+    def whole():
+        print("the second task has run" * fits(7800), file=sys.stderr)
+        return os.getpid()
+
+    say(reused=run(whole, num_gpus=1) == first)
+
+
+def children():
+    connect()
+
+    @ray.remote(num_gpus=0.25)
+    def task():
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            spawned = pool.apply(os.getenv, ("GPUCAP_FRACTION",))
+        context = multiprocessing.get_context("fork")
+        forked = context.Value("i")
+        child = context.Process(target=lambda: setattr(forked, "value", total()))
+        child.start()
+        child.join()
+        return [total_in_child(), forked.value, spawned]
+
+    say(children=ray.get(task.remote()))
+
+
+def surroundings():
+    hook = os.environ.get("HOOK") or (lambda: os.environ.update(FROM_HOOK="ran"))
+    connect(worker_process_setup_hook=hook)
+
+    def look():
+        import gc
+
+        return {
+            "total": total(),
+            "preload": os.environ["LD_PRELOAD"],
+            "loaded": [name for name in ("libanl", "libBrokenLocale") if loaded(name)],
+            "variables": dict(os.environ),
+            "collects": gc.isenabled(),
+            "options": sys._xoptions,
+        }
+
+    say(**run(look, num_gpus=0.25))
+
+
+def from_pip():
+    connect()
+
+    def look():
+        import example
+
+        return [total(), example.VALUE, os.environ["LD_PRELOAD"], sys.prefix]
+
+    say(seen=run(look, num_gpus=0.25))
+
+
+def one_task_only():
+    ray.init(runtime_env=BASE)
+    say(capped=run(total, num_gpus=0.25, runtime_env=gpucap.ray.runtime_env()))
+    say(other=run(total, num_gpus=0.25))
+
+
+def unenforced():
+    connect()
+
+    @ray.remote(num_gpus=0.25)
+    def task(number):
+        print(f"task {number} has run", file=sys.stderr)
+        return total()
+
+    say(totals=[ray.get(task.remote(number)) for number in range(3)])
+
+
+def no_fraction():
+    connect()
+    run(lambda: print("the task has run", file=sys.stderr), num_gpus=1)
+
+
+def submitted():
+    """Through the job manager, which is what stands behind `ray job submit`."""
+    from ray.dashboard.modules.job.job_manager import JobManager
+
+    ray.init()
+    runtime_env = json.loads(json.dumps(gpucap.ray.runtime_env(BASE)))
+
+    async def submit():
+        logs = ray._private.worker._global_node.get_logs_dir_path()
+        manager = JobManager(ray._private.worker.global_worker.gcs_client, logs)
+        command = f"{sys.executable} {__file__} quarter {{}} true </dev/null"
+        job = await manager.submit_job(entrypoint=command, runtime_env=runtime_env)
+        while not (status := await manager.get_job_status(job)).is_terminal():
+            await asyncio.sleep(0.2)
+        print(manager.get_job_logs(job))
+        say(status=status)
+
+    asyncio.run(submit())
+
+
+def tune_reusing_actors():
+    from ray import tune
+
+    connect()
+    trial = tune.with_resources(lambda _: {"pid": os.getpid(), "total": total()}, {"gpu": 0.25})
+    results = tune.Tuner(
+        trial,
+        tune_config=tune.TuneConfig(num_samples=3, max_concurrent_trials=1, reuse_actors=True),
+    ).fit()
+    say(trials=[[result.metrics["pid"], result.metrics["total"]] for result in results])
+
+
+def four_trials():
+    """The greedy trial takes all that it can get first, and keeps it while the others train."""
+    from ray import tune
+
+    connect()
+    folder = Path.cwd()
+
+    def trial(config):
+        import torch
+
+        model = torch.nn.Linear(1024, 1024).cuda()
+        (folder / f"ready-{config['number']}").touch()
+        until(lambda: len(list(folder.glob("ready-*"))) == 4)
+        if config["number"] == 0:
+            hoard = []
+            try:
+                while True:
+                    hoard.append(torch.empty(256 * MIB, dtype=torch.uint8, device="cuda"))
+            finally:
+                (folder / "full").touch()
+                until(lambda: len(list(folder.glob("done-*"))) == 3)
+        until((folder / "full").exists)
+        try:
+            model(torch.ones(65536, 1024, device="cuda")).sum().backward()
+        finally:
+            (folder / f"done-{config['number']}").touch()
+        return {"trained": True}
+
+    space = {"number": tune.grid_search([0, 1, 2, 3])}
+    results = tune.Tuner(tune.with_resources(trial, {"gpu": 0.25}), param_space=space).fit()
+    say(errors=[str(result.error) if result.error else None for result in results])
+
+
+def caches():
+    connect()
+
+    def fill(mib):
+        import torch
+
+        tensor = torch.empty(mib * MIB, dtype=torch.uint8, device="cuda")
+        return os.getpid(), tensor.numel()
+
+    def fill_and_fail():
+        import torch
+
+        tensor = torch.empty(3072 * MIB, dtype=torch.uint8, device="cuda")
+        raise ValueError(f"{tensor.numel()} bytes in {os.getpid()}")
+
+    pid, _ = run(fill, 6144, num_gpus=1)
+    say(after_whole=held(pid))
+    idle()
+    say(reused=run(fill, 1024, num_gpus=0.25)[0] == pid)
+    say(after_quarter=held(pid))
+    idle()
+    try:
+        run(fill_and_fail, num_gpus=0.5)
+    except ValueError as error:
+        say(failed_there=f"bytes in {pid}" in str(error), after_failure=held(pid))
+    idle()
+    # Nothing is trimmed after a task that asked for no GPU, so its cache is there for the next.
+    run(fill, 6144, num_gpus=0)
+    idle()
+    say(before_lower_share=held(pid), in_lower_share=run(held, pid, num_gpus=0.25))
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
+    sys.stdin.read()
