@@ -16,6 +16,9 @@ with open(Path.home() / "ray_bootstrap_config.yaml", "x") as file:
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
 # A busy machine must not make Ray give up on a worker, or replace one that a test means to reuse.
 os.environ.update(
+    RAY_worker_niceness="0",
+    RAY_gcs_server_port_wait_time_s="300",
+    RAY_agent_register_timeout_ms="300000",
     RAY_worker_register_timeout_seconds="300",
     RAY_idle_worker_killing_time_threshold_ms="300000",
     RAY_enable_worker_prestart="0",

@@ -16,9 +16,12 @@ def say_once(problem: object) -> None:
 
 
 def follow_tasks(worker: object, problem: object) -> None:
-    """Ray has no hook for each task, but calls this function before each, and keeps its result."""
+    """Ray has no hook for each task, but calls a function before each, and keeps its result."""
     utils = vars(importlib.import_module("ray._private.utils"))
-    original = utils["set_omp_num_threads_if_unset"]
+    # The oldest versions have both, and keep only the result of the first.
+    name = "set_omp_num_threads_if_unset"
+    name = name if name in utils else "set_visible_accelerator_ids"
+    original = utils[name]
 
     def before_task() -> object:
         result = original()
@@ -33,7 +36,7 @@ def follow_tasks(worker: object, problem: object) -> None:
             print(f"gpucap: num_gpus is not enforced: {error!r}", file=sys.stderr, flush=True)
         return result
 
-    utils["set_omp_num_threads_if_unset"] = before_task
+    utils[name] = before_task
 
 
 def main() -> None:

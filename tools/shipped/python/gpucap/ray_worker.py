@@ -10,12 +10,12 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Callable
+from typing import Callable, Dict
 
 import gpucap
 
 
-def start() -> Callable[[float, bool, bool], object]:
+def start() -> Callable[[float, bool, object], object]:
     """Returns the function to call before each task, or raises an error that says why not."""
     try:
         gpucap.set_cap(None)
@@ -67,8 +67,8 @@ class _Worker:
         self._variable = "GPUCAP_WITHIN" if is_limited else "GPUCAP_FRACTION"
         self._first_value = os.environ.get(self._variable)
 
-    def before_task(self, gpus: float, is_actor: bool, for_ray: bool) -> object:
-        """Returns a value as true as `for_ray`, which Ray holds until the task is over."""
+    def before_task(self, gpus: float, is_actor: bool, for_ray: object) -> object:
+        """Returns a value equal to `for_ray`, which Ray holds until the task is over."""
         if self._is_actor:  # its methods keep what it was created with
             return for_ray
         self._is_actor = is_actor
@@ -77,7 +77,12 @@ class _Worker:
             self._cap_at(f"{gpus:g}")
         else:
             self._lift_cap()
-        return _TrimWhenDropped(for_ray) if gpus and not is_actor else for_ray
+        if gpus and not is_actor:
+            if isinstance(for_ray, dict):
+                return _TrimmingDict(for_ray)
+            if isinstance(for_ray, bool):
+                return _TrimmingFlag(for_ray)
+        return for_ray
 
     def _cap_at(self, share: str) -> None:
         gpucap.set_cap(share, name="num_gpus")
@@ -105,11 +110,14 @@ class _Worker:
 class _TrimWhenDropped:
     """Gives the caches back after a task, before Ray gives its share to another worker."""
 
-    def __init__(self, truth: bool) -> None:
-        self._truth = truth
-
-    def __bool__(self) -> bool:
-        return self._truth
-
     def __del__(self) -> None:
         gpucap.trim()
+
+
+# What Ray holds is a flag or a dict, depending on its version.
+class _TrimmingFlag(int, _TrimWhenDropped):
+    pass
+
+
+class _TrimmingDict(Dict[str, object], _TrimWhenDropped):
+    pass
