@@ -24,6 +24,10 @@ os.environ.update(
     RAY_enable_worker_prestart="0",
     RAY_prestart_worker_first_driver="0",
 )
+# The oldest Ray would otherwise never give a GPU task's worker to a task with no GPU.
+os.environ["RAY_isolate_workers_across_resource_types"] = "0"
+# Ray's servers crash when their jemalloc meets the LD_AUDIT library of the simulated GPU.
+os.environ["RAY_JEMALLOC_LIB_PATH"] = ""
 
 import ray  # noqa: E402
 
