@@ -100,11 +100,15 @@ class Node:
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
         stay = r"""printf '{"address": "%s"}\n' "$RAY_ADDRESS"; cat"""
-        self.head = Program(
-            [python, PROGRAMS / "head.py", str(gpus), "sh", "-c", stay],
-            {**self.env, "TMPDIR": self.temporary, **variables},
-            folder / "head.log",
-        )
+        command = [python, PROGRAMS / "head.py", str(gpus), "sh", "-c", stay]
+        env = {**self.env, "TMPDIR": self.temporary, **variables}
+        # Ray gives a node 30 seconds to start, however busy the machine is.
+        for _ in range(3):
+            self.head = Program(command, env, folder / "head.log")
+            self.head.until(lambda: self.head.said or self.head.process.poll() is not None)
+            if "timed out during startup" not in self.head.output:
+                break
+            (folder / "ray_bootstrap_config.yaml").unlink()
 
     def drive(self, command, log, **variables):
         return Program(command, {**self.env, "RAY_ADDRESS": self.head["address"], **variables}, log)

@@ -274,7 +274,9 @@ def submitted():
     async def submit():
         logs = ray._private.worker._global_node.get_logs_dir_path()
         manager = JobManager(ray._private.worker.global_worker.gcs_client, logs)
-        command = f"{sys.executable} {__file__} quarter {{}} true </dev/null"
+        # The manager would pick any Ray cluster that it sees among the machine's processes.
+        address = f"RAY_ADDRESS={os.environ['RAY_ADDRESS']}"
+        command = f"{address} {sys.executable} {__file__} quarter {{}} true </dev/null"
         job = await manager.submit_job(entrypoint=command, runtime_env=runtime_env)
         while not (status := await manager.get_job_status(job)).is_terminal():
             await asyncio.sleep(0.2)
