@@ -71,7 +71,8 @@ def test_a_reused_worker_has_each_tasks_cap_inside_the_users_limits(
     """The tasks ask for 0.25, 1, 0.5, 0.125 and 0 GPUs."""
     job = drive(shared_node, "reuse", env_vars=variables)
     pids, totals, in_children = map(list, zip(*job["seen"]))
-    assert len(set(pids)) == 1
+    # The newest Ray may choose another worker for the task with no GPU.
+    assert len(set(pids[:-1])) == 1
     assert totals == expected
     assert in_children[:-1] == expected[:-1]
     assert "gpucap" not in job.output

@@ -11,6 +11,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -357,8 +358,17 @@ def caches():
     except ValueError as error:
         say(failed_there=f"bytes in {pid}" in str(error), after_failure=held(pid))
     idle()
-    # Nothing is trimmed after a task that asked for no GPU, so its cache is there for the next.
-    run(fill, 6144, num_gpus=0)
+    # A thread that outlives its task leaves a cache for the next task to find.
+    go, done = Path.cwd() / "go", Path.cwd() / "done"
+
+    def fill_later():
+        until(go.exists)
+        fill(6144)
+        done.touch()
+
+    run(lambda: threading.Thread(target=fill_later).start(), num_gpus=1)
+    go.touch()
+    until(done.exists)
     idle()
     say(before_lower_share=held(pid), in_lower_share=run(held, pid, num_gpus=0.25))
 
