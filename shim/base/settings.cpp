@@ -18,7 +18,9 @@ std::vector<Cap> Settings::caps_for(int ordinal, Bytes total, const Caps& chosen
   std::vector<Cap> caps;
   caps.reserve(limits.size());
   for (const Limit& limit : limits) caps.push_back(limit.on(ordinal, total));
-  if (Cap cap = chosen.on(ordinal, total); cap.is_set()) caps[own_limit()] = std::move(cap);
+  // To choose the whole device is to have no cap, and so no reserve to be held to.
+  if (const Cap cap = chosen.on(ordinal, total); cap.is_set())
+    caps[own_limit()] = cap.bytes < total ? cap : Cap{total, {}};
   if (const SettingProblem* problem = broken_cap()) {
     caps.front().bytes = 0;
     caps.front().source =

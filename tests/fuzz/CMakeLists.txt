@@ -51,7 +51,7 @@ endfunction()
 set(level -O1)
 file(GLOB base_sources CONFIGURE_DEPENDS "${shim}/base/*.cpp")
 instrument(base ${base_sources} "${shim}/os/descriptor.cpp" "${shim}/os/proc_files.cpp"
-           "${shim}/state/state_file.cpp")
+           "${shim}/os/kept_lock.cpp" "${shim}/state/state_file.cpp")
 
 # fuzzer(NAME RUNS LONGEST_INPUT SOURCE...) builds fuzz_NAME, and tests it from seeds/NAME with a fixed seed.
 function(fuzzer name runs longest)

@@ -56,3 +56,13 @@ def test_ray_can_pass_its_text_on_unchanged(check):
 def test_a_container_is_left_alone_with_a_warning(check, base):
     done = check(f"assert runtime_env({base}) == {base}")
     assert "num_gpus is not enforced in workers that Ray starts in a container" in done.stderr
+
+
+def test_a_ray_that_starts_its_workers_in_another_way_gets_a_warning(check, tmp_path):
+    assert check("runtime_env()").stderr == ""
+    source = tmp_path / "ray/_private/runtime_env/context.py"
+    source.parent.mkdir(parents=True)
+    source.write_text("os.execvp(command[0], command)")
+    (tmp_path / "ray/__init__.py").touch()
+    done = check(f"import sys; sys.path.insert(0, '{tmp_path}'); runtime_env()")
+    assert "num_gpus is not enforced under this version of Ray" in done.stderr

@@ -43,6 +43,16 @@ TEST(ChosenCap, ReplacesTheSettingsBeforeAndAfterCudaHasStarted) {
   }
 }
 
+TEST(ChosenCap, OfTheWholeDeviceIsNone) {
+  const Outcome out = Machine().set("GPUCAP_LIMIT", "3G").run([] {
+    OK(gpucap_set_cap(kAll, "100%"));
+    open_context();
+    EXPECT_EQ(take(8 * GiB - kContext), 0) << "a cap would keep the reserve back";
+  });
+  EXPECT_TRUE(out.passed());
+  EXPECT_EQ(out.err, "");
+}
+
 TEST(ChosenCap, MayBeForOneDevice) {
   EXPECT_TRUE(plain()
                   .run([] {

@@ -11,10 +11,13 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from . import ray
+
 if TYPE_CHECKING:
     from fractions import Fraction
 
 __all__ = [
+    "ray",
     "NotActiveError",
     "Usage",
     "is_active",

@@ -8,6 +8,7 @@ ray_worker.py, from the node's own installation, sets the caps.
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import warnings
 from pathlib import Path
@@ -42,6 +43,19 @@ END
 }"""
 
 
+def _ray_starts_workers_with_bash() -> bool:
+    """Nodes must have the driver's version of Ray, so its source tells. It is not imported."""
+    ray = importlib.util.find_spec("ray")
+    if ray is None or ray.origin is None:
+        return True
+    source = Path(ray.origin).parent / "_private/runtime_env/context.py"
+    return source.is_file() and b'execvp("bash"' in source.read_bytes()
+
+
+def _warn(where: str) -> None:
+    warnings.warn(f"gpucap: num_gpus is not enforced {where}", RuntimeWarning, stacklevel=3)
+
+
 def runtime_env(base: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """A copy of `base`, a dict or a RuntimeEnv, under which `num_gpus` is a cap on GPU memory.
 
@@ -49,12 +63,10 @@ def runtime_env(base: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """
     merged = dict(base or {})
     if merged.get("container") or merged.get("image_uri"):
-        warnings.warn(
-            "gpucap: num_gpus is not enforced in workers that Ray starts in a container",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+        _warn("in workers that Ray starts in a container")
         return merged
+    if not _ray_starts_workers_with_bash():
+        _warn("under this version of Ray, which starts its workers in a way unknown to gpucap")
     variables = merged["env_vars"] = dict(merged.get("env_vars") or {})
     # A job that was submitted with the entry has it already, and Ray refuses to merge two.
     if _VARIABLE in os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", ""):
