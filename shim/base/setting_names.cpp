@@ -1,27 +1,13 @@
 #include "base/setting_names.h"
 
 #include <algorithm>
-#include <numeric>
 #include <vector>
 
+#include "base/edit_distance.h"
 #include "base/text.h"
 
 namespace gpucap {
 namespace {
-
-size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j <= b.size(); ++j) {
-      const size_t above = row[j];
-      row[j] = std::min({above + 1, row[j - 1] + 1, diagonal + (letter != b[j - 1])});
-      diagonal = above;
-    }
-  }
-  return row.back();
-}
 
 std::string_view setting_within(size_t edits, std::string_view name, SettingNames known) {
   for (const std::string_view setting : known) {

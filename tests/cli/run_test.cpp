@@ -85,7 +85,7 @@ TEST(Run, StartsNothingWithABadSetting) {
   const Machine machine = bare_machine();
   for (const auto& [flags, reason] :
        std::map<std::string, std::string>{{"--fraction 50", "did you mean 50%?"},
-                                          {"--fraction -1", "GPUCAP_FRACTION=-1"},
+                                          {"--fraction -1", "--fraction -1: "},
                                           {"--limit 4096", "did you mean 4096M?"},
                                           {"--limit \"$UNSET\"", "empty value"},
                                           {"--limit=$UNSET", "empty value"},
@@ -103,6 +103,36 @@ TEST(Run, StartsNothingWithABadSetting) {
   }
   EXPECT_TRUE(refused(command(machine.with("GPUCAP_FRACTON", "0.5"), {"run", "true"}), 2,
                       "in the environment, GPUCAP_FRACTON=0.5"));
+}
+
+TEST(Run, AFlagsErrorNamesFlagsAndNoVariable) {
+  for (const auto& [flags, reason] : std::map<std::string, std::string>{
+           {"--limit 0.5",
+            "--limit 0.5: that is a share, not a size; write a size like 4G, or use --fraction"},
+           {"--fraction=4G", "--fraction 4G: that is a size; did you mean --limit?"},
+           {"--fraction 0.5,0.25", "set each with --device-fraction"},
+           {"--limit 0", "--limit 0: 0 is not a cap; leave the flag out"},
+           {"--device-limit 1=x", "--device-limit 1=x: not a size"},
+           {"--quota-total 50%", "--quota-total 50%: write a size"},
+           {"--log-level loud", "--log-level loud: write one of"}}) {
+    const Outcome outcome = shell(bare_machine(), "gpucap run " + flags + " true");
+    EXPECT_TRUE(refused(outcome, 2, reason));
+    EXPECT_FALSE(has(outcome.err, "GPUCAP_")) << outcome.err;
+  }
+}
+
+TEST(Run, SaysHowToStartAFileThatIsNoCommand) {
+  const Machine machine = bare_machine();
+  ASSERT_TRUE(shell(machine, "touch train.py 'my job.sh' a.out notes && chmod +x a.out").passed());
+  const auto run = [&](const std::string& words) { return shell(machine, "gpucap " + words); };
+  EXPECT_TRUE(refused(run("run train.py"), 127, "did you mean python train.py?"));
+  EXPECT_TRUE(refused(run("profile train.py"), 127, "did you mean python train.py?"));
+  EXPECT_TRUE(refused(run("run ./train.py"), 126, "did you mean python ./train.py?"));
+  EXPECT_TRUE(refused(run("run 'my job.sh'"), 127, "did you mean bash 'my job.sh'?"));
+  EXPECT_TRUE(refused(run("run a.out"), 127, "did you mean ./a.out?"));
+  for (const std::string name : {"notes", "missing.py"})
+    EXPECT_EQ(run("run " + name).err,
+              "gpucap: cannot run " + name + ": No such file or directory\n");
 }
 
 TEST(Run, ACapFlagReplacesInheritedCapsAndSaysSo) {

@@ -32,13 +32,37 @@ TEST(Usage, AMistakeGetsStatusTwoAndAPointer) {
   EXPECT_TRUE(refused(command(machine, {}), 2, "Examples:"));
   EXPECT_TRUE(refused(command(machine, {"python", "x.py"}), 2, "'python' is not a command"));
   EXPECT_TRUE(refused(command(machine, {"--limit", "1G", "run"}), 2, "a command comes first"));
-  EXPECT_TRUE(refused(command(machine, {"ps", "--jsno"}), 2, "gpucap ps --help"));
+  EXPECT_TRUE(refused(command(machine, {"ps", "--everything"}), 2, "gpucap ps --help"));
   EXPECT_TRUE(refused(command(machine, {"ps", "--json", "--prometheus"}), 2, "neither"));
   EXPECT_TRUE(refused(command(machine, {"ps", "extra"}), 2, "'extra' was not expected"));
   EXPECT_TRUE(refused(command(machine, {"ps", "--json=no"}), 2, "--json takes no value"));
-  EXPECT_TRUE(refused(command(machine, {"env", "--limit"}), 2, "--limit needs a value"));
-  EXPECT_TRUE(refused(command(machine, {"report"}), 2, "LOG"));
+  EXPECT_TRUE(refused(command(machine, {"env", "--limit"}), 2,
+                      "--limit needs a value: a size, such as 4G"));
+  EXPECT_TRUE(refused(command(machine, {"report"}), 2, "gpucap report needs the name of a log"));
+  EXPECT_TRUE(refused(command(machine, {"completion"}), 2, "needs one of bash, zsh, fish"));
   EXPECT_TRUE(refused(command(machine, {"completion", "csh"}), 2, "bash, zsh or fish"));
+}
+
+TEST(Usage, ASlipGetsWhatWasLikelyMeant) {
+  for (const auto& [typed, meant] :
+       std::map<std::string, std::string>{{"rnu", "gpucap run"},
+                                          {"RUN", "gpucap run"},
+                                          {"docter", "gpucap doctor"},
+                                          {"prof", "gpucap profile"},
+                                          {"help reprot", "gpucap report"},
+                                          {"run --limt 4G true", "--limit"},
+                                          {"run -limit 4G true", "--limit"},
+                                          {"run --frac=0.5 true", "--fraction"},
+                                          {"env --log_level info", "--log-level"},
+                                          {"ps --jsno", "--json"}}) {
+    EXPECT_TRUE(
+        refused(shell(bare_machine(), "gpucap " + typed), 2, "did you mean " + meant + "?"));
+  }
+  for (const std::string typed : {"python x.py", "top", "''", "run --memory 4G true", "ps ---"}) {
+    const Outcome outcome = shell(bare_machine(), "gpucap " + typed);
+    EXPECT_TRUE(refused(outcome, 2, "--help"));
+    EXPECT_FALSE(has(outcome.err, "did you mean")) << outcome.err;
+  }
 }
 
 // Prints each option of each command that the file `page` does not mention.

@@ -6,6 +6,7 @@
 #include "launch/preload.h"
 #include "os/descriptor.h"
 #include "queue/queue.h"
+#include "usage/hints.h"
 
 namespace gpucap::cli {
 namespace {
@@ -15,8 +16,9 @@ constexpr int kCannotExecute = 126;
 constexpr int kNotFound = 127;
 
 Failure cannot_run(const std::vector<std::string>& command, int error) {
-  return {error == ENOENT ? kNotFound : kCannotExecute,
-          "cannot run " + command.front() + ": " + error_text(error)};
+  return {error == ENOENT ? kNotFound : kCannotExecute, "cannot run " + command.front() + ": " +
+                                                            error_text(error) +
+                                                            hint_for_program(command.front())};
 }
 
 // Empty, with errno set, if there is none that can be run.

@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "launch/launch.h"
 #include "launch/nesting.h"
+#include "usage/hints.h"
 
 namespace gpucap::cli {
 namespace {
@@ -97,6 +98,20 @@ std::vector<std::string> conflicting_variables(const SettingChanges& changes) {
   return conflicts;
 }
 
+// The finding about a variable that a flag has set, as "--limit 4096: it has no unit".
+std::string as_typed(const SettingProblem& problem, const std::string& value) {
+  const std::string start = problem.variable + "=" + value;
+  if (!problem.finding.starts_with(start)) return problem.finding;
+  const size_t mark = problem.variable.rfind('_');
+  const std::string device = problem.variable.substr(mark + 1);
+  const std::string flag =
+      whole_number(device)
+          ? "device-" + flag_name(problem.variable.substr(0, mark)) + " " + device + "="
+          : flag_name(problem.variable) + " ";
+  return "--" + flag + value +
+         advice_with_flags(problem.finding.substr(start.size()), "each with --device-fraction");
+}
+
 void check_problems(const Settings& settings, const SettingChanges& changes, Target target) {
   size_t mistakes = 0;
   for (const SettingProblem& problem : settings.problems) {
@@ -107,8 +122,11 @@ void check_problems(const Settings& settings, const SettingChanges& changes, Tar
         is_in_file ? target == Target::job && problem.severity == SettingSeverity::broken_cap
                    : problem.severity != SettingSeverity::warning;
     mistakes += stops;
-    complain((is_in_file || changes.set.contains(problem.variable) ? "" : "in the environment, ") +
-             (stops ? problem.finding : problem.message()));
+    const std::string text = stops ? problem.finding : problem.message();
+    const auto given = changes.set.find(problem.variable);
+    complain(is_in_file                   ? text
+             : given == changes.set.end() ? "in the environment, " + text
+                                          : as_typed(problem, given->second));
   }
   if (mistakes > 0)
     throw Failure(kBadUsage, "stopped because of " + count_of(mistakes, "bad setting"));

@@ -7,20 +7,14 @@
 #include "launch/nesting.h"
 #include "live/selection.h"
 #include "live/trimming.h"
+#include "usage/hints.h"
 
 namespace gpucap::cli {
 namespace {
 
 // The parsers' hints name variables, which would not reach a running process.
-Failure bad_value(const std::string& given, std::string problem) {
-  for (const auto& [name, flag] :
-       {std::pair("GPUCAP_FRACTION_0, GPUCAP_FRACTION_1", "each with --device"),
-        {"GPUCAP_FRACTION", "--fraction"},
-        {"GPUCAP_LIMIT", "--limit"}}) {
-    const std::size_t at = problem.find(name);
-    if (at != std::string::npos) problem.replace(at, std::string_view(name).size(), flag);
-  }
-  return {kBadUsage, given + ": " + problem};
+Failure bad_value(const std::string& given, const std::string& problem) {
+  return {kBadUsage, given + ": " + advice_with_flags(problem, "each with --device")};
 }
 
 CapSetting read_cap(const Arguments& arguments) {

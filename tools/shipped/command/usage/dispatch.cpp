@@ -4,6 +4,7 @@
 
 #include "base/settings.h"
 #include "usage/command.h"
+#include "usage/hints.h"
 
 namespace gpucap::cli {
 namespace {
@@ -14,6 +15,29 @@ Failure mistake(const Command& command, const std::string& problem) {
   return {kBadUsage, problem + "; see gpucap " + command.name + " --help"};
 }
 
+template <typename Named>
+std::string closest_name(std::string_view typed, const std::vector<Named>& known) {
+  std::vector<std::string> names(known.size());
+  std::ranges::transform(known, names.begin(), &Named::name);
+  return closest_word(typed, names);
+}
+
+Failure unknown_option(const Command& command, const std::string& flag) {
+  const std::string problem = flag + " is not an option";
+  const size_t dashes = std::min(flag.find_first_not_of('-'), flag.size());
+  const std::string meant = closest_name(flag.substr(dashes), command.options);
+  if (meant.empty()) return mistake(command, problem);
+  return {kBadUsage, problem + "; did you mean --" + meant + "?"};
+}
+
+Failure unknown_command(const std::string& word) {
+  if (word.starts_with('-')) return {kBadUsage, "a command comes first; see gpucap --help"};
+  const std::string meant = closest_name(word, commands());
+  return {kBadUsage, "'" + word + "' is not a command; " +
+                         (meant.empty() ? "to start a program, use gpucap run, or see gpucap --help"
+                                        : "did you mean gpucap " + meant + "?")};
+}
+
 // Takes one option, and its value, from the front of `words`.
 void take_option(const Command& command, Words& words, Arguments& arguments) {
   const std::string& word = words.front();
@@ -21,7 +45,7 @@ void take_option(const Command& command, Words& words, Arguments& arguments) {
   const std::string flag = word.substr(0, word.find('='));
   const auto option = std::ranges::find_if(
       command.options, [&](const Option& known) { return flag == "--" + known.name; });
-  if (option == command.options.end()) throw mistake(command, flag + " is not an option");
+  if (option == command.options.end()) throw unknown_option(command, flag);
 
   std::string value;
   if (flag != word) {
@@ -32,7 +56,7 @@ void take_option(const Command& command, Words& words, Arguments& arguments) {
     // An unset shell variable must not swallow the next option: `--group $NAME --limit=1G` would
     // run with no cap.
     if (words.empty() || words.front().starts_with("--"))
-      throw Failure(kBadUsage, flag + " needs a value");
+      throw Failure(kBadUsage, flag + " needs a value: " + value_in_words(option->value));
     value = words.front();
     words = words.subspan(1);
   }
@@ -48,7 +72,7 @@ void check_operands(const Command& command, const std::vector<std::string>& give
   if (operand.count == Count::rest) return;
   const bool takes_none = operand.value.name.empty();
   if (given.empty() && !takes_none && operand.count != Count::optional)
-    throw mistake(command, operand.value.name + " is required");
+    throw mistake(command, "gpucap " + command.name + " needs " + value_in_words(operand.value));
   const std::size_t most = takes_none ? 0 : operand.count == Count::many ? given.size() : 1;
   if (given.size() > most) throw mistake(command, "'" + given[most] + "' was not expected");
 }
@@ -89,9 +113,7 @@ int dispatch(std::vector<std::string> words) {
   } else if (first == "--help" || first == "-h" || first == "help") {
     std::fputs(overview_help().c_str(), stdout);
   } else {
-    const std::string problem =
-        first.starts_with('-') ? "a command comes first" : "'" + first + "' is not a command";
-    throw Failure(kBadUsage, problem + "; see gpucap --help");
+    throw unknown_command(first);
   }
   return 0;
 }
