@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "hooks/process.h"
+#include "os/ray_share.h"
 #include "recover/release_callbacks.h"
 
 namespace gpucap {
@@ -23,10 +24,13 @@ bool may_exist(int ordinal) {
   return ordinal >= 0 && ordinal < count;
 }
 
-bool is_over_a_cap(Process& process) {
-  return std::ranges::any_of(process.registry.devices_with_context(), [&](const Device* device) {
-    return process.accounts.usage(*device).excess() > 0;
-  });
+void change_cap(Process& process, std::optional<int> ordinal, const CapSetting& cap) {
+  process.accounts.choose_cap(ordinal, cap);
+  const auto is_over = [&](const Device* each) {
+    return process.accounts.usage(*each).excess() > 0;
+  };
+  if (std::ranges::any_of(process.registry.devices_with_context(), is_over))
+    process.watcher.trimmer().trim(Trimmer::Request::asked, "for a lower cap");
 }
 
 }  // namespace
@@ -54,7 +58,7 @@ int gpucap_get_usage_v1(int ordinal, gpucap_usage* out, size_t size) {
   });
 }
 
-// Reports call the cap `name`, such as "num_gpus". Why a cap is invalid is written to `problem`.
+// Reports call the cap `name`, such as "--gpu-share". Why a cap is invalid is written to `problem`.
 int gpucap_set_cap_v1(int ordinal, const char* text, const char* name, char* problem, size_t size) {
   return guarded([&] {
     const NoCancel no_cancel;
@@ -71,9 +75,19 @@ int gpucap_set_cap_v1(int ordinal, const char* text, const char* name, char* pro
       cap.fraction_source = cap.limit_source =
           name ? strf("%s=%s", name, text) : strf("set_cap(%s) in the program", text);
     }
-    process.accounts.choose_cap(ordinal < 0 ? std::nullopt : std::optional(ordinal), cap);
-    if (is_over_a_cap(process))
-      process.watcher.trimmer().trim(Trimmer::Request::asked, "for a lower cap");
+    change_cap(process, ordinal < 0 ? std::nullopt : std::optional(ordinal), cap);
+    return GPUCAP_OK;
+  });
+}
+
+// For the Python package's Ray worker. Any cap that the last task has chosen ends too.
+int gpucap_begin_ray_task_v1(double gpus) {
+  return guarded([&] {
+    const NoCancel no_cancel;
+    Process& process = current_process(Reread::yes);
+    if (process.settings().disable) return GPUCAP_INACTIVE;
+    set_ray_share(gpus);
+    change_cap(process, std::nullopt, {});
     return GPUCAP_OK;
   });
 }

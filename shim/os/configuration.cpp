@@ -7,6 +7,7 @@
 #include "os/guards.h"
 #include "os/other_copies.h"
 #include "os/process_info.h"
+#include "os/ray_share.h"
 #include "os/setting_sources.h"
 #include "os/settings_files.h"
 #include "os/users.h"
@@ -83,11 +84,14 @@ Caps Configuration::chosen_caps() const {
 }
 
 std::vector<Cap> Configuration::caps_for(int ordinal, Bytes total) const {
-  return settings().caps_for(ordinal, total, chosen_caps());
+  std::vector<Cap> caps = settings().caps_for(ordinal, total, chosen_caps());
+  Cap& own = caps[settings().own_limit()];
+  if (Cap share = ray_share_of(total); is_lower(share, own)) own = std::move(share);
+  return caps;
 }
 
 Cap Configuration::cap_for(int ordinal, Bytes total) const {
-  return settings().cap_for(ordinal, total, chosen_caps());
+  return std::min(settings().cap_for(ordinal, total, chosen_caps()), ray_share_of(total), is_lower);
 }
 
 void Configuration::choose_cap(std::optional<int> ordinal, const CapSetting& cap) {

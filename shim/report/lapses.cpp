@@ -31,8 +31,14 @@ std::string cap_names_no_device(const Configuration& configuration, const Device
   const auto& visible = configuration.visible_devices();
   // With every device visible, the numbers are nvidia-smi's, and this device's own cap is right.
   if (!visible && now.is_set()) return {};
-  for (const auto& [ordinal, asked] : settings.device_caps) {
-    const Cap meant = settings.cap_for(ordinal, device.total);
+  std::vector<int> named;
+  named.reserve(settings.device_caps.size());
+  for (const auto& [ordinal, asked] : settings.device_caps) named.push_back(ordinal);
+  // Before CUDA has started, the program can choose a cap for any device.
+  for (int i = count; Configuration::has_ever_chosen_cap() && i < kMaxDevices; ++i)
+    named.push_back(i);
+  for (const int ordinal : named) {
+    const Cap meant = configuration.cap_for(ordinal, device.total);
     if (ordinal < count || meant.bytes >= now.bytes) continue;
     return meant.source +
            strf(" applies to no device: this process sees %d, numbered from 0", count) +

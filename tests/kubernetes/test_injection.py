@@ -70,7 +70,7 @@ def test_it_adds_what_the_plain_manifest_shows(cluster):
 
 def test_the_annotation_replaces_a_containers_own_quota(cluster):
     own = [{"name": "GPUCAP_QUOTA", "value": "80G"}]
-    annotations = {**LIMIT, "gpucap/skip-containers": "other, absent"}
+    annotations = {**LIMIT, "gpucap/skip-containers": "other, absent, main_2"}
     admitted = cluster.admit(pod(annotations, container(env=own), container("other", env=own)))
     assert quotas(admitted) == {"main": "4Gi", "other": "80G"}
 

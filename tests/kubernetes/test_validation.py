@@ -53,6 +53,8 @@ def test_the_message_in_the_docs(cluster):
         ({"gpu-memory": "0"}, None, "above 0"),
         ({"gpucap/limt": "4Gi"}, None, "gpucap/limt: no such setting"),
         ({"GPUcap/limit": "4Gi"}, None, "GPUcap/limit: no such setting"),
+        ({"gpucap.io/limit": "4Gi"}, None, "gpucap.io/limit: no such setting"),
+        (None, {"gpucap-fraction": "0.5"}, "gpucap-fraction: no such setting"),
         (LIMIT, {"gpucap/fraction": "0.5"}, "not both"),
     ],
 )
@@ -70,6 +72,8 @@ def test_a_workloads_user_sees_the_error(cluster, kind):
     misplaced = workload(kind, None)
     misplaced["metadata"]["annotations"] = LIMIT
     assert "metadata of its pod template" in cluster.rejection(misplaced)
+    misplaced["metadata"]["annotations"] = {"gpucap/limt": "4Gi"}
+    assert "no such setting" in cluster.rejection(misplaced)
 
 
 def test_a_key_on_a_cron_jobs_job_template_is_misplaced(cluster):

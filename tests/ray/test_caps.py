@@ -62,8 +62,9 @@ def test_programs_that_a_task_starts(shared_node, drive):
         ({"GPUCAP_LIMIT": "3 gb"}, [2048, 3072, 3072, 1024, 3072]),
         ({"GPUCAP_FRACTION": "3/8", "GPUCAP_GROUP": "mine"}, [2048, 3072, 3072, 1024, 3072]),
         ({"GPUCAP_QUOTA": "3G"}, [2048, 3072, 3072, 1024, 3072]),
+        ({"GPUCAP_GROUP": "no-cap"}, [2048, 8192, 4096, 1024, 8192]),
     ],
-    ids=["alone", "cap", "group", "quota"],
+    ids=["alone", "cap", "group", "quota", "group without a cap"],
 )
 def test_a_reused_worker_has_each_tasks_cap_inside_the_users_limits(
     shared_node, drive, variables, expected
@@ -76,6 +77,12 @@ def test_a_reused_worker_has_each_tasks_cap_inside_the_users_limits(
     assert totals == expected
     assert in_children[:-1] == expected[:-1]
     assert "gpucap" not in job.output
+
+
+def test_a_task_leaves_no_garbage_cap_or_share_to_the_next(shared_node, drive):
+    job = drive(shared_node, "what_a_task_leaves")
+    assert job["next"] == [True, 4096, True]
+    assert job["forwarded"] == 8192
 
 
 def test_a_share_that_was_never_used_leaves_no_trace(shared_node, drive):

@@ -120,3 +120,10 @@ def test_gpucap_disable(shared_node, drive):
 def test_a_node_with_no_temporary_folder(shared_node, drive, tmp_path):
     job = drive(shared_node, "quarter", env_vars={"TMPDIR": str(tmp_path / "missing")})
     assert job["quarter"] == [2048, True, False]
+    assert "mktemp" not in job.output
+
+
+def test_a_job_with_bash_in_posix_mode_runs_and_is_told(shared_node, drive):
+    job = drive(shared_node, "quarter", env_vars={"POSIXLY_CORRECT": "1"})
+    assert job["quarter"] == [8192, True, True]
+    assert f"{NOT_ENFORCED} while POSIXLY_CORRECT is set" in job.output

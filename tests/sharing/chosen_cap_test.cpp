@@ -68,6 +68,33 @@ TEST(ChosenCap, MayBeForOneDevice) {
                   .passed());
 }
 
+TEST(ChosenCap, ForADeviceThatTurnsOutNotToExistIsReported) {
+  const Outcome out = plain().run([] {
+    OK(gpucap_set_cap(2, "1G"));
+    open_context();
+  });
+  EXPECT_PRED2(contains, out.err, "set_cap(1G) in the program applies to no device");
+}
+
+TEST(ChosenCap, AndTheSettingsLieInsideTheShareOfARayTask) {
+  const Machine machine = plain().set("RAY_GPUCAP_NUM_GPUS", "0.25");
+  for (const auto& [name, value] :
+       {std::pair("GPUCAP_GROUP", "g"), std::pair("GPUCAP_LIMIT_0", "6G"),
+        std::pair("CUDA_DEVICE_MEMORY_LIMIT", "0")}) {
+    const Outcome out = machine.with(name, value).run([] {
+      open_context();
+      EXPECT_EQ(take(2 * GiB), kRefused);
+      OK(gpucap_set_cap(kAll, "100%"));
+      EXPECT_EQ(total_of(0), 2 * GiB);
+      OK(gpucap_set_cap(kAll, "1G"));
+      EXPECT_EQ(total_of(0), GiB);
+    });
+    EXPECT_TRUE(out.passed()) << name;
+    EXPECT_PRED2(contains, out.err, "cap of 2.00 GiB (num_gpus=0.25)");
+  }
+  EXPECT_EQ(Member(machine.with("GPUCAP_LIMIT", "1G")).total(), GiB);
+}
+
 TEST(ChosenCap, ABadOneChangesNothing) {
   EXPECT_TRUE(plain()
                   .set("GPUCAP_LIMIT", "3G")

@@ -38,8 +38,8 @@ def capped():
         assert gpucap.usage().cap == 2 * GIB, value
     for value in 0, -1, 50, 1.5, float("nan"), float("inf"), True, "", "4G\0 or so", [4]:
         assert error_of(value).startswith(f"ValueError: {value!r} is not a cap: "), value
-    for device in -1, 9, 2**32:
-        assert error_of("1G", device) == f"ValueError: there is no CUDA device {device}"
+    for device in -1, 9, 2**32, "cuda:0":
+        assert error_of("1G", device).startswith(f"ValueError: there is no CUDA device {device!r}")
 
     # The release is Python code on another thread, so it needs the caller's GIL.
     block, size = request(1500)

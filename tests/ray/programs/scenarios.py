@@ -196,13 +196,42 @@ def reuse_before_cuda():
     say(reused=run(whole, num_gpus=1) == first)
 
 
+def what_a_task_leaves():
+    connect()
+
+    class Cycle:
+        def __init__(self):
+            self.block, self.itself = cuda().get("cuMemAlloc_v2", 3072 * MIB), self
+
+        def __del__(self):
+            cuda().call("cuMemFree_v2", self.block)
+
+    def untidy():
+        import gc
+
+        gc.disable()
+        Cycle()
+        gpucap.set_cap("3500M")
+        return os.getpid(), dict(os.environ)
+
+    def after():
+        gpucap.set_cap(None)
+        return [os.getpid() == pid, total(), fits(3072)]
+
+    pid, variables = run(untidy, num_gpus=0.75)
+    idle()
+    say(next=run(after, num_gpus=0.5))
+    forwarded = {name: value for name, value in variables.items() if "GPUCAP" in name}
+    say(forwarded=run(total, num_gpus=1, runtime_env={"env_vars": forwarded}))
+
+
 def children():
     connect()
 
     @ray.remote(num_gpus=0.25)
     def task():
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            spawned = pool.apply(os.getenv, ("GPUCAP_FRACTION",))
+            spawned = pool.apply(os.getenv, ("RAY_GPUCAP_NUM_GPUS",))
         context = multiprocessing.get_context("fork")
         forked = context.Value("i")
         child = context.Process(target=lambda: setattr(forked, "value", total()))

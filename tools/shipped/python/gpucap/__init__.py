@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import numbers
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -59,11 +60,11 @@ def _export(name: str) -> Any:
     return getattr(_PROCESS, name, None)
 
 
-def _ordinal(device: int) -> int:
+def _ordinal(device: object) -> int:
     # ctypes would silently drop the high bits.
-    if not 0 <= device < 2**31:
-        raise ValueError(f"there is no CUDA device {device}")
-    return device
+    if not isinstance(device, numbers.Integral) or not 0 <= int(device) < 2**31:
+        raise ValueError(f"there is no CUDA device {device!r}; they are numbered from 0")
+    return int(device)
 
 
 def is_active() -> bool:
@@ -101,9 +102,9 @@ def set_cap(
             f"no cap was set, since gpucap's library is {found}; "
             "start the program with: gpucap run -- python ..."
         )
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)  # 4e9 is a number of bytes
     text = None if value is None else str(value)
+    if isinstance(value, float):  # with no exponent, as in 4e9
+        text = f"{value:.12f}".rstrip("0").rstrip(".")
     if text is not None and "\0" in text:
         raise ValueError(f"{value!r} is not a cap: it has a null character")
     problem = ctypes.create_string_buffer(256)

@@ -29,7 +29,7 @@ _FUNCTION = """() {
   unset -f exec
   for gpucap_word; do
     if [[ $gpucap_word == */default_worker.py && $1 != podman ]]; then
-      if gpucap_file=$(mktemp -d -t gpucap-XXXXXX || mktemp -d /tmp/gpucap-XXXXXX)/start.py &&
+      if gpucap_file=$(mktemp -qdt gpucap-XXXXXX || mktemp -d /tmp/gpucap-XXXXXX)/start.py &&
         cat >"$gpucap_file" <<"END"
 STARTER
 END
@@ -68,6 +68,10 @@ def runtime_env(base: Mapping[str, Any] | None = None) -> dict[str, Any]:
     if not _ray_starts_workers_with_bash():
         _warn("under this version of Ray, which starts its workers in a way unknown to gpucap")
     variables = merged["env_vars"] = dict(merged.get("env_vars") or {})
+    # In that mode, bash would refuse the function, and start no worker.
+    if "POSIXLY_CORRECT" in {**os.environ, **variables}:
+        _warn("while POSIXLY_CORRECT is set")
+        return merged
     # A job that was submitted with the entry has it already, and Ray refuses to merge two.
     if _VARIABLE in os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", ""):
         return merged

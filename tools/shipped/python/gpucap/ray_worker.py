@@ -6,6 +6,9 @@ and the arguments of the function that it returns must stay as they are.
 
 from __future__ import annotations
 
+import ctypes
+import gc
+import itertools
 import os
 import re
 import sys
@@ -14,16 +17,18 @@ from typing import Callable, Dict
 
 import gpucap
 
+# The library reads this in the programs that a task starts.
+_SHARE_VARIABLE = "RAY_GPUCAP_NUM_GPUS"
+
 
 def start() -> Callable[[float, bool, object], object]:
     """Returns the function to call before each task, or raises an error that says why not."""
-    try:
-        gpucap.set_cap(None)
-    except gpucap.NotActiveError:
+    begin_task = gpucap._export("gpucap_begin_ray_task_v1")
+    if begin_task is None:
         _restart_with_library()
     if not gpucap.is_active():
         raise RuntimeError("GPUCAP_DISABLE is set")
-    return _Worker().before_task
+    return _Worker(begin_task).before_task
 
 
 def _restart_with_library() -> None:
@@ -39,44 +44,29 @@ def _restart_with_library() -> None:
         **os.environ,
         "LD_PRELOAD": ":".join([*others, library]),
         # A program built with AddressSanitizer would refuse to start under any preload.
-        "ASAN_OPTIONS": _joined(":", os.environ.get("ASAN_OPTIONS"), "verify_asan_link_order=0"),
+        "ASAN_OPTIONS": f"{os.environ.get('ASAN_OPTIONS', '')}:verify_asan_link_order=0".lstrip(
+            ":"
+        ),
     }
     # Unlike sys.argv, this has the interpreter's own options.
     arguments = Path("/proc/self/cmdline").read_bytes().split(b"\0")[1:-1]
     os.execve(sys.executable, [os.fsencode(sys.executable), *arguments], environment)
 
 
-def _joined(separator: str, existing: str | None, more: str) -> str:
-    return existing + separator + more if existing else more
-
-
-def _has_variable(pattern: str) -> bool:
-    return any(value and re.fullmatch(pattern, name) for name, value in os.environ.items())
-
-
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, begin_task: Callable[[ctypes.c_double], int]) -> None:
+        self._begin_task = begin_task
         self._is_actor = False
-        self._has_had_share = False
-        # set_cap replaces a process's own cap, but stays inside its group's. A group of this worker
-        # alone therefore keeps num_gpus from raising a cap that the user has set.
-        if _has_variable(r"GPUCAP_(FRACTION|LIMIT)(_\d+)?") and not _has_variable("GPUCAP_GROUP"):
-            os.environ["GPUCAP_GROUP"] = f"ray-worker-{os.urandom(4).hex()}"
-        # GPUCAP_FRACTION would change a group's cap, and override HAMi's limit.
-        is_limited = _has_variable(r"GPUCAP_GROUP|CUDA_DEVICE_MEMORY_LIMIT(_\d+)?")
-        self._variable = "GPUCAP_WITHIN" if is_limited else "GPUCAP_FRACTION"
-        self._first_value = os.environ.get(self._variable)
 
     def before_task(self, gpus: float, is_actor: bool, for_ray: object) -> object:
         """Returns a value equal to `for_ray`, which Ray holds until the task is over."""
         if self._is_actor:  # its methods keep what it was created with
             return for_ray
         self._is_actor = is_actor
-        self._restore_variable()
+        self._begin_task(ctypes.c_double(gpus))
+        os.environ.pop(_SHARE_VARIABLE, None)
         if 0 < gpus < 1:
-            self._cap_at(f"{gpus:g}")
-        else:
-            self._lift_cap()
+            os.environ[_SHARE_VARIABLE] = f"{gpus:g}"
         if gpus and not is_actor:
             if isinstance(for_ray, dict):
                 return _TrimmingDict(for_ray)
@@ -84,34 +74,24 @@ class _Worker:
                 return _TrimmingFlag(for_ray)
         return for_ray
 
-    def _cap_at(self, share: str) -> None:
-        gpucap.set_cap(share, name="num_gpus")
-        self._has_had_share = True
-        # Programs that the task starts take their cap from the environment.
-        if self._variable == "GPUCAP_WITHIN":
-            os.environ[self._variable] = _joined(";", self._first_value, f"FRACTION={share}")
-        else:
-            os.environ[self._variable] = share
 
-    def _lift_cap(self) -> None:
-        gpucap.set_cap(None)
-        # The library keeps the variables that it saw when CUDA started, an earlier task's included.
-        usage = gpucap.usage() if self._has_had_share else None
-        if usage and usage.capped:
-            gpucap.set_cap("100%", name="num_gpus")
-
-    def _restore_variable(self) -> None:
-        if self._first_value is None:
-            os.environ.pop(self._variable, None)
-        else:
-            os.environ[self._variable] = self._first_value
+def _bytes_in_blocks() -> int:
+    usages = itertools.takewhile(bool, map(gpucap.usage, itertools.count()))
+    return sum(usage.used - usage.overhead for usage in usages if usage)
 
 
 class _TrimWhenDropped:
     """Gives the caches back after a task, before Ray gives its share to another worker."""
 
+    kept = 0  # what the last task left, such as a model in a global variable
+
     def __del__(self) -> None:
         gpucap.trim()
+        # Tensors in reference cycles would count against the next task. A collection is slow.
+        if _bytes_in_blocks() > _TrimWhenDropped.kept:
+            gc.collect()
+            gpucap.trim()
+        _TrimWhenDropped.kept = _bytes_in_blocks()
 
 
 # What Ray holds is a flag or a dict, depending on its version.

@@ -18,6 +18,11 @@ admissionregistration.k8s.io/v1beta1
 ['gpucap/limit', 'gpucap/fraction'{{ if .Values.kai }}, 'gpu-memory', 'gpu-fraction'{{ end }}]
 {{- end -}}
 
+{{/* A pattern for the keys that are meant for gpucap, such as gpucap.io/limit, right or wrong. */}}
+{{- define "gpucap.keyPattern" -}}
+'(?i)^gpucap(/|([.][a-z.]+/|[._-])(limit|fraction)$)'
+{{- end -}}
+
 {{/* A match condition. A mirror pod only shows what a kubelet already runs from a file. */}}
 {{- define "gpucap.notMirrorPod" -}}
 - name: not-a-mirror-pod
@@ -44,5 +49,5 @@ admissionregistration.k8s.io/v1beta1
 {{/* CEL for the container names that an annotation or a label lists. Takes the key. */}}
 {{- define "gpucap.namesIn" -}}
 string(variables.annotations[?'{{ . }}'].or(variables.labels[?'{{ . }}']).orValue(''))
-  .lowerAscii().findAll('[a-z0-9-]+')
+  .lowerAscii().findAll('[a-z0-9_.-]+')
 {{- end -}}

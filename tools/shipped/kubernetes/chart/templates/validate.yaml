@@ -15,7 +15,7 @@
 ({{ include "gpucap.ownMetadata" . }} + [{{ include "gpucap.podMetadata" . }}]).map(metadata,
   [metadata.?annotations.orValue({}), metadata.?labels.orValue({})].map(entries,
     entries.transformMap(key, value,
-      key.lowerAscii().startsWith('gpucap/') || key in ['gpu-memory', 'gpu-fraction'], value)))
+      key.matches({{ include "gpucap.keyPattern" . }}) || key in ['gpu-memory', 'gpu-fraction'], value)))
 {{- end -}}
 
 {{- $number := "([0-9]+[.,]?[0-9]*|[.,][0-9]+)" -}}
@@ -56,9 +56,16 @@ spec:
     {{- include "gpucap.settings" . | nindent 4 }}
     - name: keys
       expression: variables.annotations.map(key, key) + variables.labels.map(key, key)
+    # A controller copies annotations from an object's owner, which is the one to check.
+    - name: ownKeys
+      expression: >-
+        has(object.metadata.ownerReferences) ? [] :
+        dyn(object.metadata).?annotations.orValue({}).map(key, key) +
+        dyn(object.metadata).?labels.orValue({}).map(key, key)
     - name: unknownKeys
       expression: >-
-        variables.keys.filter(key, key.lowerAscii().startsWith('gpucap/') && !(key in
+        (variables.keys + variables.ownKeys).filter(key,
+          key.matches({{ include "gpucap.keyPattern" . }}) && !(key in
           ['gpucap/limit', 'gpucap/fraction', 'gpucap/skip-containers', 'gpucap/ld-preload-containers']))
 
     # From here on, the value is read as shim/base/quantity.cpp reads it.
@@ -115,7 +122,6 @@ spec:
     - expression: variables.problem == ''
       messageExpression: >-
         variables.key + '="' + variables.value.find(r'^[^\pC]{0,64}') + '": ' + variables.problem
-    # A controller copies annotations from an object's owner, which is the one to check.
     - expression: >-
         variables.key != '' || has(object.metadata.ownerReferences) ||
         !{{ include "gpucap.ownMetadata" "object" }}.exists(metadata,
