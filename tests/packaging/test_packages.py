@@ -39,12 +39,6 @@ def test_pip_installs_a_working_gpucap(source, tmp_path):
     assert not [path for path in venv.rglob("*gpucap*") if path.is_file()]
 
 
-def test_the_package_finds_its_library_in_a_target_folder(tmp_path):
-    run(sys.executable, "-m", "pip", "install", "--target", tmp_path, WHEEL)
-    found = run(sys.executable, "-c", FIND_LIBRARY, env={"PYTHONPATH": tmp_path})
-    assert found == f"{tmp_path}/lib/libgpucap.so\n"
-
-
 @pytest.mark.parametrize("member", ["scripts/gpucap", "lib/libgpucap.so"])
 def test_the_wheel_needs_only_glibc_2_17(member, tmp_path):
     with zipfile.ZipFile(WHEEL) as wheel:

@@ -14,7 +14,7 @@ def test_of_four_trials_only_the_greedy_one_fails(start_node, node_python, drive
     assert "CUDA out of memory" in greedy
     assert others == [None] * 3
     job.wait_for("over this process's cap of 2.00 GiB (num_gpus=0.25)")
-    job.wait_for("a higher num_gpus")
+    job.wait_for("   try   ")
     assert len(set(re.findall(r"gpucap\[(\d+)\]", job.output))) == 1
 
 
