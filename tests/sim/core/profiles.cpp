@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "core/config.h"
+#include "core/saved_profile.h"
 
 namespace gpusim {
 namespace {
@@ -34,7 +34,12 @@ std::string_view profile_default(std::string_view variable) {
   const char* chosen = std::getenv("GPUSIM_PROFILE");
   if (!chosen || !*chosen) return {};
   const auto* profile = std::ranges::find(kProfiles, std::string_view(chosen));
-  if (profile == std::end(kProfiles)) die("not a profile (h100, rtx3090 or gtx1080ti)", chosen);
+  if (profile == std::end(kProfiles)) {
+    // It is never destroyed, since CUDA calls can come during exit.
+    static const auto* const saved = new SavedProfile(read_saved_profile(chosen));
+    const auto found = saved->find(variable);
+    return found == saved->end() ? std::string_view() : found->second;
+  }
   const auto* row = std::ranges::find(kRows, variable, &Row::variable);
   return row == std::end(kRows) ? std::string_view() : row->values[profile - kProfiles];
 }

@@ -1,4 +1,5 @@
-// Sets of defaults that make the simulator resemble a real card. GPUSIM_PROFILE picks one.
+// Sets of defaults that make the simulator resemble a real card. GPUSIM_PROFILE picks one,
+// or names a saved one.
 #pragma once
 
 #include <string_view>
