@@ -4,7 +4,7 @@
 namespace cli {
 namespace {
 
-constexpr const char* kCommands[] = {"run",  "env",    "doctor",  "ps",         "set",
+constexpr const char* kCommands[] = {"run",  "env",    "doctor",  "selftest",   "ps",    "set",
                                      "trim", "report", "profile", "completion", "manual"};
 
 TEST(Usage, PrintsItsVersion) {

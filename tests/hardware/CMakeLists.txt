@@ -9,4 +9,8 @@ if(TARGET gpucap_cli AND NOT GPUCAP_SANITIZE)
   add_test(NAME HardwareSuite.OrderAndSaving
            COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/suite_test.py" "${PROJECT_BINARY_DIR}")
   set_tests_properties(HardwareSuite.OrderAndSaving PROPERTIES LABELS simulated)
+
+  add_test(NAME HardwareSuite.Selftest
+           COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/selftest_test.py" "${PROJECT_BINARY_DIR}")
+  set_tests_properties(HardwareSuite.Selftest PROPERTIES LABELS simulated)
 endif()

@@ -117,7 +117,7 @@ ALLOCATORS = {
 }
 
 
-def fill(cu, allocate=plain, sizes=(256 * MIB, 32 * MIB, 2 * MIB), most=5 * GIB):
+def fill(cu, allocate=plain, sizes=(256 * MIB, 32 * MIB, 2 * MIB), *, most):
     """Allocates until refused at each size, and returns (size, release) pairs.
 
     `most` keeps a cap that does not hold from filling the device.
@@ -135,7 +135,7 @@ def fill(cu, allocate=plain, sizes=(256 * MIB, 32 * MIB, 2 * MIB), most=5 * GIB)
 
 
 def fill_device(cu):
-    return fill(cu, plain, (4 * GIB, *DOWN_TO_SMALL), EVERYTHING)
+    return fill(cu, plain, (4 * GIB, *DOWN_TO_SMALL), most=EVERYTHING)
 
 
 def release_all(cu, blocks):

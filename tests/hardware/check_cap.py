@@ -1,6 +1,7 @@
 """The cap, judged by NVML's figure for the process."""
 
 import ctypes
+import functools
 import shutil
 import struct
 import subprocess
@@ -59,10 +60,17 @@ def allocator(machine, name):
 def race(cap):
     gpu = Gpu()
     kinds = ["plain", "pitched", "array", "plain"] * 2
+    granted = []
+
+    def allocate(name, cu, size):
+        # Were the cap not to hold, each thread would take a cap's worth.
+        assert sum(granted) <= cap, f"{mib(sum(granted))} was granted"
+        ALLOCATORS[name](cu, size)
+        granted.append(size)
 
     def take(name):
         gpu.cu.call("cuCtxSetCurrent", gpu.context)
-        return fill(gpu.cu, ALLOCATORS[name], [16 * MIB], most=cap)
+        return fill(gpu.cu, functools.partial(allocate, name), [16 * MIB], most=cap)
 
     with ThreadPoolExecutor(len(kinds)) as pool:
         list(pool.map(take, kinds))
@@ -118,11 +126,11 @@ def total_from_properties(_):
     return struct.unpack_from("N", properties, 288)[0]
 
 
-def total_from_nvidia_smi(_):
+def total_from_nvidia_smi(gpu):
     if not shutil.which("nvidia-smi"):
         raise Missing("no nvidia-smi")
     query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
-    return min(map(int, subprocess.check_output(query).split())) * MIB
+    return int(subprocess.check_output([*query, f"--id={gpu.uuid}"])) * MIB
 
 
 TOTALS = {

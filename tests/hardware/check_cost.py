@@ -199,6 +199,19 @@ def time_calls(kind):
         yield (time.perf_counter() - started) / len(calls)
 
 
+@check("cost: allocate and free, roughly")
+def one_pair(machine):
+    """One pair of processes takes seconds, and gives no interval."""
+    machine.need_second_process()
+    jobs = [machine.start(time_calls, "small", gpucap=gpucap) for gpucap in (False, True)]
+    for job in jobs:
+        job.next()
+    seconds, ratio = take_turns(*jobs)
+    bare, added = round(seconds * 1e9), round(seconds * (ratio - 1) * 1e9)
+    machine.record(bare_ns=bare, added_ns=added)
+    return Note(f"about {added:+} ns on {bare} ns")
+
+
 @check("cost: {} allocate and free", PAIRS_OF_CALLS, slowness=SLOWNESS)
 def pair(machine, kind):
     machine.need_time()

@@ -57,7 +57,7 @@ def under_cap(machine, name):
     return detail
 
 
-def torch_first_use(operation, keep):
+def torch_first_use(operation, keep, cap):
     """Fills the cap before the first handle is made. Returns 0, or the error."""
     import torch
 
@@ -68,6 +68,7 @@ def torch_first_use(operation, keep):
     for size in 256 * MIB, 20 * MIB, MIB:
         with contextlib.suppress(RuntimeError):
             while True:
+                assert torch.cuda.memory_allocated() <= cap, "the cap does not hold"
                 blocks.append(torch.empty(size, dtype=torch.uint8, device="cuda"))
     # PyTorch's own workspaces come from its cache, and must find room there in either case.
     del blocks[: 1 if keep else None]
@@ -90,8 +91,8 @@ def torch_first_use(operation, keep):
 @check("PyTorch: cache released for {}", ["matmul", "convolution", "backward"], SLOWNESS)
 def torch_recovery(machine, operation):
     python = python_with(machine, "torch")
-    live = machine.run(torch_first_use, operation, True, python=python)
-    return cure(live, machine.run(torch_first_use, operation, False, python=python))
+    live = machine.run(torch_first_use, operation, True, machine.cap, python=python)
+    return cure(live, machine.run(torch_first_use, operation, False, machine.cap, python=python))
 
 
 def tensorflow_first_use():

@@ -40,7 +40,7 @@ def create_when_full(name, most):
     """Returns the status with no memory left, and that of a second try once there is."""
     library(name)
     cu = Gpu().cu
-    blocks = fill(cu, plain, DOWN_TO_SMALL, most)
+    blocks = fill(cu, plain, DOWN_TO_SMALL, most=most)
     first = create_handle(name)
     release_all(cu, blocks)
     return first, create_handle(name)
@@ -70,13 +70,13 @@ def reserve(machine, name):
     return cure(without, machine.run(create_when_full, name, machine.cap, reserve=RESERVE)[0])
 
 
-def create_beside_pool(name, idle):
+def create_beside_pool(name, idle, cap):
     library(name)
     cu = Gpu().cu
     pool = cu.get("cuDeviceGetDefaultMemPool", 0)
     cu.call("cuMemPoolSetAttribute", pool, RELEASE_THRESHOLD, record("Q", 2**64 - 1))
-    blocks = fill(cu, default_pool)
-    fill(cu, plain, DOWN_TO_SMALL)
+    blocks = fill(cu, default_pool, most=cap)
+    fill(cu, plain, DOWN_TO_SMALL, most=cap - sum(size for size, _ in blocks))
     if idle:
         release_all(cu, blocks)
     return create_handle(name)
@@ -84,8 +84,8 @@ def create_beside_pool(name, idle):
 
 @check("cure: idle pool released, {}", ["cuBLAS", "cuDNN"])
 def idle_pool(machine, name):
-    live = machine.run(create_beside_pool, name, False, reserve=0)
-    return cure(live, machine.run(create_beside_pool, name, True, reserve=0))
+    live = machine.run(create_beside_pool, name, False, machine.cap, reserve=0)
+    return cure(live, machine.run(create_beside_pool, name, True, machine.cap, reserve=0))
 
 
 def create_later(name):
@@ -103,6 +103,7 @@ def hog():
 @check("cure: held reserve, {}", ["cuBLAS", "cuDNN"])
 def held_reserve(machine, name):
     machine.need_fill()
+    machine.need_second_process()
     statuses = []
     for hold in 0, 1:
         job = machine.start(create_later, name, reserve=RESERVE, hold=hold)

@@ -91,6 +91,7 @@ def share(kind, exports, descriptor, capped):
 
 def exchange(machine, kind, capped):
     """Returns the figures, and whether NVML lists each side by its pid."""
+    machine.need_second_process()
     ends = socket.socketpair()
     with ends[0], ends[1]:
         sides, listed = {}, True

@@ -41,7 +41,7 @@ def call_beside_cache(kind):
     """On a device that is full of memory which a release callback gives back, under gpucap."""
     gpu = Gpu()
     call = prepare(gpu, kind)
-    blocks = fill(gpu.cu, plain, DOWN_TO_SMALL, EVERYTHING)
+    blocks = fill(gpu.cu, plain, DOWN_TO_SMALL, most=EVERYTHING)
 
     def release(*_):
         release_all(gpu.cu, blocks)

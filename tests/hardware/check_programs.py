@@ -55,9 +55,9 @@ def run_static_program(program, cap):
 @check("program: nvcc, static runtime", slowness=SLOWNESS)
 def static_runtime(machine):
     cap, program = machine.cap, build_static_program(machine)
-    device_growth = start_meter(machine)
+    used_by_all = start_meter(machine)
     job, seen = machine.start_workload(run_static_program, program, cap, reserve=0)
-    used = device_growth()
+    used = used_by_all()
     machine.record(device_bytes=used, **seen)
     detail = f"NVML {mib(used)}, {mib(seen['granted_bytes'])} in blocks, then {seen['status']}"
     assert seen["answer"] == 42 or machine.device["simulated"], "the kernel did not run"

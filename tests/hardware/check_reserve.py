@@ -150,22 +150,32 @@ def greedy_pool(machine, name):
     return cure(0, 0)
 
 
-@check("README: {} at {}", [(name, at) for at in FRACTIONS for name in FRAMEWORKS], SLOWNESS)
-def readme_command(machine, name, fraction):
-    """LD_PRELOAD=libgpucap.so GPUCAP_FRACTION=... python train.py, with nothing else set."""
+def step_under(machine, name, cap, **setting):
+    """Runs a step of work with the preload and one setting, which gives `cap`."""
     python = python_with(machine, FRAMEWORKS[name][0])
-    cap = float(fraction) * machine.device["total_bytes"]
-    if name in POOL_TAKERS and cap > machine.cap:
-        machine.need_fill()
-    device_growth = start_meter(machine)
+    used_by_all = start_meter(machine)
     unset = dict.fromkeys(("limit", "nvml", "log", "log_format"))
     job, (results, total) = machine.start_workload(
-        work, name, python=python, fraction=fraction, **unset
+        work, name, python=python, **{**unset, **setting}
     )
-    used = device_growth()
+    used = used_by_all()
     machine.record(total_bytes=total, device_bytes=used)
     detail = f"a step ran in {mib(used)} of {mib(total)}"
     assert abs(total - cap) <= 2 * MIB and used <= cap + DEVICE_EXTRA, detail
     assert machine.device["simulated"] or are_plausible(results), f"the step gave {results}"
     job.assert_silent()
     return f"{detail}, and gpucap printed nothing"
+
+
+@check("{}: a training step runs", FRAMEWORKS, SLOWNESS)
+def training_step(machine, name):
+    return step_under(machine, name, machine.cap, limit=machine.cap)
+
+
+@check("README: {} at {}", [(name, at) for at in FRACTIONS for name in FRAMEWORKS], SLOWNESS)
+def readme_command(machine, name, fraction):
+    """LD_PRELOAD=libgpucap.so GPUCAP_FRACTION=... python train.py, with nothing else set."""
+    cap = float(fraction) * machine.device["total_bytes"]
+    if name in POOL_TAKERS and cap > machine.cap:
+        machine.need_fill()
+    return step_under(machine, name, cap, fraction=fraction)

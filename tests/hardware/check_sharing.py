@@ -10,29 +10,30 @@ from nvidia_api import GIB, MIB, Gpu, record
 from rows import check, mib
 
 
-def take_turns():
+def take_turns(cap):
     """Yields its charge, then takes all that it may at each further step."""
-    gpu = Gpu()
+    gpu, blocks = Gpu(), []
     while True:
         yield gpu.charged()
-        fill(gpu.cu)
+        blocks += fill(gpu.cu, most=cap - sum(size for size, _ in blocks))
 
 
 @check("group: one cap for three")
 def group(machine):
-    # The device's figure serves here, since NVML may be unable to tell the members apart.
-    device_growth = start_meter(machine)
+    machine.need_second_process()
+    used_by_all = start_meter(machine)
     members = []
     for _ in range(3):
-        members.append(machine.start(take_turns, group="suite", reserve=0))
+        members.append(machine.start(take_turns, machine.cap, group="suite", reserve=0))
         members[-1].next()
     for member in members:
         member.next()
-    together = device_growth()
+        together = used_by_all()
+        assert together <= machine.cap + DEVICE_EXTRA, f"NVML {mib(together)} together"
 
     members[0].kill()
     members[1].next()
-    after_kill = device_growth()
+    after_kill = used_by_all()
     machine.record(together_bytes=together, after_kill_bytes=after_kill)
     detail = f"NVML {mib(together)} together; {mib(after_kill)} once the largest is killed"
     for used in together, after_kill:
@@ -42,7 +43,7 @@ def group(machine):
 
 @check("gpucap ps and set")
 def ps_and_set(machine):
-    job = machine.start(take_turns, reserve=0, limit=machine.cap - GIB)
+    job = machine.start(take_turns, machine.cap, reserve=0, limit=machine.cap - GIB)
     job.next()
     first = job.next()
     (row,) = [
@@ -69,7 +70,7 @@ def fill_pool():
 
 @check("gpucap trim")
 def trim(machine):
-    job = machine.start(fill_pool)
+    job = machine.start(fill_pool, reserve=0)
     before = job.next()
     machine.gpucap("trim", job.child.pid)
     after = job.next()
@@ -88,6 +89,7 @@ def allocate_later():
 @check("wait: for a neighbour to leave")
 def wait(machine):
     machine.need_fill()
+    machine.need_second_process()
     hasty, patient = machine.start(allocate_later), machine.start(allocate_later, wait="60s")
     hasty.next()
     patient.next()

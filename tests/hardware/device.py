@@ -1,10 +1,13 @@
 """Which device the suite runs on, and what all its processes use together."""
 
+import contextlib
 import os
 import platform
 
-from nvidia_api import MIB, Gpu, driver, record
+from nvidia_api import MIB, Failed, Gpu, Missing, record
 
+NO_DEVICE = 100
+COMPUTE_MODE = 20
 COMPUTE_CAPABILITY = (75, 76)
 # Public listings put a device's figure 9 to 16 MiB above the sum of its processes'.
 DEVICE_EXTRA = 16 * MIB
@@ -21,8 +24,11 @@ def describe():
         "name": gpu.name(),
         "simulated": gpu.simulated(),
         "free_bytes": free,
+        "context_bytes": max(0, gpu.charged()),
         "total_bytes": total,
         "architecture": f"sm_{major}{minor}",
+        "exclusive": gpu.cu.get("cuDeviceGetAttribute", COMPUTE_MODE, 0) != 0,
+        "lists_pids": gpu.listed_usage() is not None,
         "driver": release.value.decode(),
         "cuda": f"{version // 1000}.{version % 1000 // 10}",
         "glibc": os.confstr("CS_GNU_LIBC_VERSION").split()[1],
@@ -30,22 +36,45 @@ def describe():
     }
 
 
-def keep_open():
-    """Without persistence mode, a device that no process has open takes seconds to start again."""
-    driver().call("cuInit", 0)
-
-
-def device_usage():
+def room():
+    """The most that this process could hold."""
     gpu = Gpu()
+    return gpu.free() + gpu.charged()
+
+
+def watch():
+    """Yields NVML's figures for the device and for its processes, and takes no memory itself."""
+    try:
+        gpu = Gpu(with_context=False)
+    except Failed as failure:
+        if failure.call.startswith("nvml"):
+            raise Missing(
+                "the checks are judged by NVML's memory figures, which it does not give here, as "
+                f"under MIG or on an integrated GPU ({failure})"
+            ) from None
+        if failure.status == NO_DEVICE:
+            raise Missing("the driver sees none; check CUDA_VISIBLE_DEVICES") from None
+        raise Missing(f"the driver does not start ({failure}); try gpucap doctor") from None
     while True:
-        yield gpu.nvml_memory()["used"]
+        yield {**gpu.nvml_memory(), "processes": gpu.listed_processes()}
 
 
 def start_meter(machine):
-    """Returns a function that gives the growth of the whole device's usage since now.
+    """Returns a function that gives what the row's processes use together.
 
-    It reads from a process without gpucap, and works where NVML cannot tell processes apart.
+    Where NVML cannot tell processes apart, that is the growth of the whole device's usage.
     """
-    meter = machine.start(device_usage, gpucap=False)
-    idle = meter.next()
-    return lambda: meter.next() - idle
+    meter = machine.start(watch, gpucap=False)
+    idle = meter.next()["used"]
+
+    def is_ours(pid):
+        with contextlib.suppress(ProcessLookupError):
+            return os.getsid(pid) in [process.child.pid for process in machine.processes]
+
+    def used():
+        reading = meter.next()
+        if not machine.device["lists_pids"]:
+            return reading["used"] - idle
+        return sum(size for pid, size in dict(reading["processes"]).items() if is_ours(pid))
+
+    return used

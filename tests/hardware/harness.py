@@ -14,7 +14,20 @@ LOG_TAIL = 4000
 NO_PREALLOCATION = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
+def is_cap_setting(name):
+    return name.startswith(("GPUCAP_", "CUDA_DEVICE_MEMORY_LIMIT"))
+
+
+def clean_environment(folder):
+    """This environment without the user's own preload of gpucap, its variables and its file."""
+    env = {name: value for name, value in os.environ.items() if not is_cap_setting(name)}
+    preloads = env.get("LD_PRELOAD", "").replace(":", " ").split()
+    env["LD_PRELOAD"] = ":".join(p for p in preloads if not Path(p).name.startswith("libgpucap"))
+    return {**env, "GPUCAP_STATE_DIR": str(folder / "state"), "XDG_CONFIG_HOME": str(folder)}
+
+
 def run_command(*command):
+    os.environ.pop("GPUCAP_DISABLE", None)  # The command may start a job under gpucap.
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     return done.returncode, done.stdout, done.stderr
 
@@ -22,9 +35,11 @@ def run_command(*command):
 class Machine:
     """What the checks are given: the binaries, a cap that fits the device, and the interpreters."""
 
-    def __init__(self, prefix, pythons, may_fill, may_time, logs):
-        self.library = prefix / "lib/libgpucap.so"
-        self.command = prefix / "bin/gpucap"
+    fill_option = "--fill"
+
+    def __init__(self, library, command, pythons, may_fill, may_time, logs):
+        self.library = library
+        self.command = command
         self.pythons = pythons
         self.may_fill = may_fill
         self.may_time = may_time
@@ -32,8 +47,7 @@ class Machine:
         self.device = {}
         self.cap = 0
         self.processes = []
-        self.env = {k: v for k, v in os.environ.items() if not k.startswith("GPUCAP_")}
-        self.env["GPUCAP_STATE_DIR"] = str(logs / "state")
+        self.env = clean_environment(logs)
 
     def begin_row(self, seconds):
         self.deadline = time.monotonic() + seconds
@@ -66,7 +80,9 @@ class Machine:
             for name, value in settings.items():
                 if value is not None:
                     env[f"GPUCAP_{name.upper()}"] = str(value)
-            env["LD_PRELOAD"] = str(self.library)
+            env["LD_PRELOAD"] = f"{env['LD_PRELOAD']}:{self.library}".lstrip(":")
+        else:
+            env["GPUCAP_DISABLE"] = "1"  # /etc/ld.so.preload may load it all the same.
         python = python or self.pythons[0]
         # A process that has started and is not yet listed would outlive the suite.
         with signals_put_off():
@@ -108,7 +124,11 @@ class Machine:
 
     def need_fill(self):
         if not self.may_fill:
-            raise Missing("fills the device: pass --fill")
+            raise Missing(f"fills the device: pass {self.fill_option}")
+
+    def need_second_process(self):
+        if self.device["exclusive"]:
+            raise Missing("the device's compute mode allows only one process")
 
     def need_time(self):
         if not self.may_time:

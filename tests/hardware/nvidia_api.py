@@ -48,7 +48,7 @@ class Missing(Exception):
 class Failed(Exception):
     def __init__(self, call, status):
         super().__init__(f"{call} returned {status}")
-        self.status = status
+        self.call, self.status = call, status
 
 
 class Library:
@@ -92,7 +92,7 @@ def first_that_loads(name, paths):
 
 @functools.lru_cache(maxsize=None)
 def driver():
-    return first_that_loads("driver", ["libcuda.so.1"])
+    return first_that_loads("NVIDIA driver", ["libcuda.so.1"])
 
 
 @functools.lru_cache(maxsize=None)
@@ -124,7 +124,7 @@ def create_handle(name):
 class Gpu:
     """Device 0, with its primary context current, and NVML's account of it."""
 
-    def __init__(self):
+    def __init__(self, with_context=True):
         self.cu = driver()
         self.nvml = first_that_loads("NVML", ["libnvidia-ml.so.1"])
         self.cu.call("cuInit", 0)
@@ -135,11 +135,13 @@ class Gpu:
         uuid = record("16x")
         self.cu.call("cuDeviceGetUuid", uuid, 0)
         text = "-".join(part.hex() for part in struct.unpack_from("4s2s2s2s6s", uuid))
-        self.device = self.nvml.get("nvmlDeviceGetHandleByUUID", f"GPU-{text}".encode(), ...)
+        self.uuid = f"GPU-{text}"
+        self.device = self.nvml.get("nvmlDeviceGetHandleByUUID", self.uuid.encode(), ...)
         self.used_before = self.nvml_memory()["used"]
 
-        self.context = self.cu.get("cuDevicePrimaryCtxRetain", 0)
-        self.cu.call("cuCtxSetCurrent", self.context)
+        if with_context:
+            self.context = self.cu.get("cuDevicePrimaryCtxRetain", 0)
+            self.cu.call("cuCtxSetCurrent", self.context)
 
     def name(self):
         name = record("256x")

@@ -3,6 +3,7 @@
 import collections
 import json
 import os
+import tempfile
 import time
 
 POSTPONED = "postponed"
@@ -19,6 +20,7 @@ class Results:
             if self.path.exists() and not self.path.is_file():
                 raise OSError("it is not a regular file")
             self.path.parent.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.path.parent).close()
 
     def seconds(self):
         return time.monotonic() - self.started

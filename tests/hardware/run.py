@@ -2,25 +2,19 @@
 """Checks gpucap against this machine's GPU 0, and prints one table."""
 
 import argparse
-import shutil
-import signal
+import functools
 import sys
-import tempfile
-import time
 from pathlib import Path
 
-from device import describe, keep_open
-from harness import Machine
-from nvidia_api import GIB, MIB, Missing
-from order import ordered_rows, postpone
-from process import Died, TimedOut
-from results import POSTPONED, Results
+from nvidia_api import GIB
+from order import ordered_rows
+from results import Results
 from rows import mib
+from runner import CAP_STEP, Unusable, judge, open_device, open_machine, run_rows
 
 HERE = Path(__file__).resolve().parent
-# A row's second try gets this many times as long as its first.
-SECOND_TRY = 5
-SECONDS_TO_FIND_DEVICE = 120
+# An installation has the suite in share/gpucap/selftest, and dist/gpucap-hardware has it on top.
+PREFIXES = HERE, HERE.parent.parent / "build", HERE.parent.parent.parent
 
 
 def seconds(text):
@@ -35,7 +29,7 @@ def parse_arguments():
     add(
         "--prefix",
         type=Path,
-        default=HERE if (HERE / "lib").is_dir() else HERE.parents[1] / "build",
+        default=next((p for p in PREFIXES if (p / "lib/libgpucap.so").exists()), PREFIXES[1]),
         help="the folder with bin/gpucap and lib/libgpucap.so (default: %(default)s)",
     )
     add(
@@ -73,77 +67,25 @@ def choose_rows(args):
     return rows or sys.exit("--from and --skip leave no row to run.")
 
 
-def open_device(machine):
-    """Describes the device and chooses the cap. Returns the process that keeps the device open."""
-    machine.begin_row(SECONDS_TO_FIND_DEVICE)
-    try:
-        machine.start(keep_open, gpucap=False).next()
-        machine.device = machine.run(describe, gpucap=False)
-    except (Missing, Died, OSError, TimedOut) as error:
-        sys.exit(f"No usable GPU: {str(error) or 'the driver does not answer'}")
-    free = machine.device["free_bytes"]
-    machine.cap = min(4 * GIB, free * 3 // 4 // (256 * MIB) * (256 * MIB))
-    if machine.cap < 2 * GIB:
-        sys.exit(f"The suite needs 3 GiB free on the device, which has {mib(free)}.")
-    return machine.processes.pop()
-
-
-def judge(machine, row, limit, may_postpone):
-    """Runs a row, and returns its entry in the results."""
-    started = time.monotonic()
-    machine.begin_row(limit)
-    try:
-        detail = row.function(machine, *row.arguments)
-        verdict = getattr(detail, "verdict", "pass")
-    except Missing as missing:
-        verdict, detail = "skipped", str(missing)
-    except TimedOut:
-        verdict, detail = POSTPONED if may_postpone else "FAIL", f"not done after {limit:g} s"
-    except Exception as error:
-        verdict, detail = "FAIL", str(error) or type(error).__name__
-    finally:
-        machine.end_processes()
-    entry = {
-        "title": row.title,
-        "verdict": verdict,
-        "detail": " ".join(detail.split()),
-        "figures": machine.figures,
-        "seconds": round(time.monotonic() - started, 2),
-    }
-    # The logs' folder may be lost with the machine.
-    logs = machine.row_logs() if verdict in ("FAIL", "skipped", POSTPONED) else []
-    return {**entry, "logs": logs} if logs else entry
-
-
-def run_rows(machine, rows, row_limit, results):
-    width = max(len(row.title) for row in rows)
-    queue, postponed = list(rows), set()
-    while queue:
-        row = queue.pop(0)
-        first_try = row.title not in postponed
-        limit = row_limit * row.slowness * (1 if first_try else SECOND_TRY)
-        entry = judge(machine, row, limit, may_postpone=first_try)
-        if entry["verdict"] == POSTPONED:
-            postponed.add(row.title)
-            postpone(row, queue)
-        results.add(entry)
-        results.save(pending=queue)
-        print(f"{row.title:{width}}  {entry['verdict']:9}  {entry['detail']}", flush=True)
+def choose_cap(free):
+    cap = min(4 * GIB, free * 3 // 4 // CAP_STEP * CAP_STEP)
+    if cap < 2 * GIB:
+        raise Unusable(f"The suite needs 3 GiB free on the device, which has {mib(free)}.")
+    return cap
 
 
 def run_suite(machine, rows, row_limit, results):
-    keeper = open_device(machine)
     device = machine.device
+    machine.cap = choose_cap(device["free_bytes"])
     results.about.update(simulated=device["simulated"], device=device, cap_bytes=machine.cap)
     results.save(pending=rows)
 
     label = "SIMULATED GPU, not hardware" if device["simulated"] else "hardware"
     print(f"{label}: {device['name']}, {mib(device['total_bytes'])}, CUDA {device['cuda']} driver,")
     print(f"glibc {device['glibc']}; checks use a cap of {mib(machine.cap)}\n", flush=True)
-    try:
-        run_rows(machine, rows, row_limit, results)
-    finally:
-        keeper.kill()
+    width = max(len(row.title) for row in rows)
+    for entry in run_rows(rows, row_limit, results, functools.partial(judge, machine)):
+        print(f"{entry['title']:{width}}  {entry['verdict']:9}  {entry['detail']}", flush=True)
 
     counts = results.counts()
     notes = ", ".join(f"{counts[v]} {v.lower()}" for v in ("measured", "confirmed", "DIFFERS"))
@@ -169,17 +111,19 @@ def main():
     except OSError as error:
         sys.exit(f"Cannot write {args.json}: {error}")
 
-    # Leaving by an exception ends the row's processes on the way.
-    for number in signal.SIGTERM, signal.SIGINT:
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
-    logs = Path(tempfile.mkdtemp(prefix="gpucap-hardware-"))
-    machine = Machine(prefix, args.python or [sys.executable], args.fill, args.time, logs)
-    try:
-        return run_suite(machine, rows, args.row_limit, results)
-    finally:
-        machine.end_processes()
-        if not results.counts()["FAIL"]:
-            shutil.rmtree(logs, ignore_errors=True)
+    with open_machine(
+        results,
+        library=prefix / "lib/libgpucap.so",
+        command=prefix / "bin/gpucap",
+        pythons=args.python or [sys.executable],
+        may_fill=args.fill,
+        may_time=args.time,
+    ) as machine:
+        try:
+            with open_device(machine):
+                return run_suite(machine, rows, args.row_limit, results)
+        except Unusable as reason:
+            sys.exit(str(reason))
 
 
 if __name__ == "__main__":

@@ -26,3 +26,12 @@ if(NOT CMAKE_CROSSCOMPILING OR CMAKE_CROSSCOMPILING_EMULATOR)
   generate_shared_file(zsh/site-functions/_gpucap completion zsh)
   generate_shared_file(fish/vendor_completions.d/gpucap.fish completion fish)
 endif()
+
+# `gpucap selftest` runs the hardware suite from there too.
+file(GLOB suite CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/tests/hardware/*.py"
+     "${PROJECT_SOURCE_DIR}/tests/hardware/*.cu")
+list(FILTER suite EXCLUDE REGEX "_test\\.py$")
+foreach(file IN LISTS suite)
+  cmake_path(GET file FILENAME name)
+  configure_file("${file}" "${PROJECT_BINARY_DIR}/share/gpucap/selftest/${name}" COPYONLY)
+endforeach()

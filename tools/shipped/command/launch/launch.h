@@ -28,7 +28,12 @@ SettingChanges apply_setting_flags(const Arguments& arguments, Target target = T
 // Says so if the loader will not preload the library into `program`.
 void warn_if_preload_is_dropped(const std::string& program);
 
-// Becomes `command`, with the library preloaded. Throws if it cannot be started.
+// Searches PATH as a shell does. Empty, with errno set, if there is no program that can be run.
+std::string find_program(const std::string& program);
+
+// Each becomes `command`, the second with the library preloaded. They throw if it cannot be
+// started.
+[[noreturn]] void exec_program(const std::vector<std::string>& command);
 [[noreturn]] void exec_preloaded(const std::vector<std::string>& command);
 
 }  // namespace gpucap::cli

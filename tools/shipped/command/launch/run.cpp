@@ -21,21 +21,6 @@ Failure cannot_run(const std::vector<std::string>& command, int error) {
                                                             hint_for_program(command.front())};
 }
 
-// Empty, with errno set, if there is none that can be run.
-std::string find_program(const std::string& program) {
-  if (program.find('/') != std::string::npos)
-    return access(program.c_str(), X_OK) == 0 ? program : "";
-  // An empty entry of PATH is the current folder.
-  const char* given = std::getenv("PATH");
-  const std::string folders = given != nullptr ? given : "/bin:/usr/bin";
-  const bool has_empty = (":" + folders + ":").find("::") != std::string::npos;
-  for (const std::string& folder : split(folders + (has_empty ? ":." : ""), ":")) {
-    if (std::string path = folder + "/" + program; access(path.c_str(), X_OK) == 0) return path;
-  }
-  errno = ENOENT;
-  return {};
-}
-
 // The loader drops the preload for such a program, sudo among them, and a cap must not lapse in
 // silence.
 bool changes_identity(const std::string& program) {
@@ -64,6 +49,20 @@ int run(const Arguments& arguments) {
 
 }  // namespace
 
+std::string find_program(const std::string& program) {
+  if (program.find('/') != std::string::npos)
+    return access(program.c_str(), X_OK) == 0 ? program : "";
+  // An empty entry of PATH is the current folder.
+  const char* given = std::getenv("PATH");
+  const std::string folders = given != nullptr ? given : "/bin:/usr/bin";
+  const bool has_empty = (":" + folders + ":").find("::") != std::string::npos;
+  for (const std::string& folder : split(folders + (has_empty ? ":." : ""), ":")) {
+    if (std::string path = folder + "/" + program; access(path.c_str(), X_OK) == 0) return path;
+  }
+  errno = ENOENT;
+  return {};
+}
+
 void warn_if_preload_is_dropped(const std::string& program) {
   if (!changes_identity(program)) return;
   complain(program + " changes user or group, which drops the preload and the cap; put gpucap " +
@@ -73,6 +72,10 @@ void warn_if_preload_is_dropped(const std::string& program) {
 void exec_preloaded(const std::vector<std::string>& command) {
   setenv("LD_PRELOAD", with_preload(variable("LD_PRELOAD"), preloadable_library()).c_str(), 1);
   setenv("ASAN_OPTIONS", with_asan_option(variable("ASAN_OPTIONS")).c_str(), 1);
+  exec_program(command);
+}
+
+void exec_program(const std::vector<std::string>& command) {
   std::vector<char*> argv;
   argv.reserve(command.size() + 1);
   for (const std::string& word : command) argv.push_back(const_cast<char*>(word.c_str()));
