@@ -1,10 +1,17 @@
 cmake_minimum_required(VERSION 3.22)
 
-option(GPUCAP_PORTABLE "Build for glibc 2.17 and later, with a toolchain from conda-forge" OFF)
+set(GPUCAP_PORTABLE OFF CACHE STRING
+    "Build for glibc 2.17 with a toolchain from conda-forge: ON, OFF, or AUTO if there is no compiler")
+set(GPUCAP_STATIC_LIBRARIES "" CACHE PATH "A prefix from which the command links its libraries")
 include(tools/cmake/Cache.cmake)
+include(tools/cmake/CondaForge.cmake)
+if(GPUCAP_PORTABLE MATCHES "^(AUTO|auto)$")
+  include(tools/cmake/ChooseToolchain.cmake)
+endif()
 if(GPUCAP_PORTABLE)
   include(tools/cmake/Portable.cmake)
 endif()
+list(PREPEND CMAKE_PREFIX_PATH ${GPUCAP_STATIC_LIBRARIES})
 
 project(gpucap VERSION 0.1.0 LANGUAGES C CXX ASM
         DESCRIPTION "Holds a process to its share of GPU memory")

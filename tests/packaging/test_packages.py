@@ -6,7 +6,7 @@ import sys
 import zipfile
 
 import pytest
-from support import BUILD, DIST, ROOT, assert_runs_main_job, attempt, run
+from support import BUILD, DIST, ROOT, SIMULATED, assert_runs_main_job, attempt, run
 
 (WHEEL,) = DIST.glob("*.whl")
 (SDIST,) = DIST.glob("*.tar.gz")
@@ -24,6 +24,8 @@ def test_pip_installs_a_working_gpucap(source, tmp_path):
     requirement = {"wheel": WHEEL, "sdist": SDIST, "git": f"git+{ROOT.as_uri()}"}[source]
     no_toolkit = {"CUDA_HOME": "", "LIBRARY_PATH": "", "PATH": "/usr/bin:/bin"}
     building = {"TMPDIR": tmp_path, "CCACHE_BASEDIR": tmp_path, **no_toolkit}
+    # One build has this machine's compiler, and the other has none.
+    building["CXX"] = "no-such-compiler" if source == "git" else ""
     run(venv / "bin/pip", "install", "--no-cache-dir", requirement, env=building)
 
     gpucap, python = venv / "bin/gpucap", venv / "bin/python"
@@ -31,12 +33,24 @@ def test_pip_installs_a_working_gpucap(source, tmp_path):
     profile = f'eval "$({gpucap} env --fraction 0.5)" && exec "$@"'
     assert_runs_main_job("sh", "-c", profile, "sh", python=python)
     assert str(venv / "lib/libgpucap.so") in run(gpucap, "env")
+    assert "PASS: 6 of 6" in run(*SIMULATED, gpucap, "selftest")
     assert (venv / "include/gpucap.h").exists()
     assert run(python, "-c", FIND_LIBRARY) == f"{venv}/lib/libgpucap.so\n"
     assert list(venv.glob("lib/*/site-packages/gpucap/py.typed"))
 
     run(venv / "bin/pip", "uninstall", "--yes", "gpucap")
     assert not [path for path in venv.rglob("*gpucap*") if path.is_file()]
+
+
+@pytest.mark.parametrize("tool", ["uv tool", "pipx"])
+def test_a_tool_installer_gives_a_working_command(tool, tmp_path):
+    places = {"UV_TOOL_DIR": "tools", "UV_CACHE_DIR": "cache", "PIPX_HOME": "tools"}
+    places.update(UV_TOOL_BIN_DIR="bin", PIPX_BIN_DIR="bin", PIPX_MAN_DIR="man")
+    env = {name: tmp_path / folder for name, folder in places.items()}
+    installer = CACHE / "installers/bin/python", "-m", *tool.split()
+    run(*installer, "install", "--python", sys.executable, WHEEL, env=env)
+    assert_runs_main_job(tmp_path / "bin/gpucap", "run", "--fraction", "0.5", "--")
+    assert "PASS: 6 of 6" in run(*SIMULATED, tmp_path / "bin/gpucap", "selftest")
 
 
 @pytest.mark.parametrize("member", ["scripts/gpucap", "lib/libgpucap.so"])

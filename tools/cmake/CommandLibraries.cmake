@@ -10,12 +10,14 @@ target_include_directories(command_libraries SYSTEM INTERFACE "${GPUCAP_LIBDW_IN
                            "${GPUCAP_ZLIB_INCLUDE}")
 target_link_libraries(command_libraries INTERFACE nlohmann_json::nlohmann_json)
 
-if(GPUCAP_PORTABLE)
+set(_fmt fmt::fmt)
+# An environment that pip fills is often used on other machines, which seldom have libfmt.
+if(GPUCAP_STATIC_LIBRARIES OR SKBUILD)
   set(_fmt fmt::fmt-header-only)
+endif()
+set(_libraries dw elf z)
+if(GPUCAP_STATIC_LIBRARIES)
   set(_libraries libdw.a libelf.a libz.a libzstd.a liblzma.a libbz2.a)
-else()
-  set(_fmt fmt::fmt)
-  set(_libraries dw elf z)
 endif()
 foreach(_name IN LISTS _libraries)
   find_library(GPUCAP_LIBRARY_${_name} ${_name} REQUIRED)

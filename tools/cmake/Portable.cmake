@@ -1,25 +1,24 @@
 # Switches to conda-forge's compiler, glibc 2.17 and static libraries, so that the binaries need
-# nothing from a system but glibc. Include it before project(). Python_EXECUTABLE needs py-rattler.
+# nothing from a system but glibc. Include it before project().
 
 execute_process(COMMAND uname -m OUTPUT_VARIABLE _machine OUTPUT_STRIP_TRAILING_WHITESPACE)
 string(REPLACE x86_64 64 _platform "linux-${_machine}")
 set(gpucap_toolchain "${gpucap_cache}/toolchain")
 
-execute_process(
-  COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_LIST_DIR}/../setup/conda_env.py" "${gpucap_toolchain}"
-          gxx_impl_${_platform}=14 sysroot_${_platform}=2.17 nlohmann_json=3 fmt=11
-          elfutils=0.194 zlib zstd-static liblzma-static
-  RESULT_VARIABLE _failed)
-if(_failed)
-  message(FATAL_ERROR "The toolchain could not be fetched from conda-forge. To use this system's "
-                      "compiler and libraries instead, set GPUCAP_PORTABLE=OFF (docs/install.md).")
+if(NOT gpucap_toolchain_reason)
+  set(gpucap_toolchain_reason "GPUCAP_PORTABLE is on.")
 endif()
+fetch_from_conda_forge(
+  "${gpucap_toolchain}"
+  "${gpucap_toolchain_reason} The build needs a compiler, which takes 800 MB once unpacked."
+  "Or install the compiler and the libraries that docs/install.md lists, and nothing is fetched."
+  gxx_impl_${_platform}=14 sysroot_${_platform}=2.17 ${gpucap_conda_libraries})
+set(GPUCAP_STATIC_LIBRARIES "${gpucap_toolchain}")
 
 set(_tools "${gpucap_toolchain}/bin/${_machine}-conda-linux-gnu")
 set(CMAKE_C_COMPILER "${_tools}-gcc")
 set(CMAKE_CXX_COMPILER "${_tools}-g++")
 set(CMAKE_ASM_COMPILER "${_tools}-gcc")
-list(PREPEND CMAKE_PREFIX_PATH "${gpucap_toolchain}")
 
 # Until glibc 2.34, threads, dlopen and clocks had libraries of their own.
 foreach(_language C CXX)
