@@ -6,7 +6,7 @@ import sys
 import zipfile
 
 import pytest
-from support import BUILD, DIST, ROOT, SIMULATED, assert_runs_main_job, attempt, run
+from support import BUILD, CACHE, DIST, ROOT, SIMULATED, assert_runs_main_job, attempt, run
 
 (WHEEL,) = DIST.glob("*.whl")
 (SDIST,) = DIST.glob("*.tar.gz")

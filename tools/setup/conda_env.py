@@ -49,7 +49,7 @@ async def create(args: argparse.Namespace) -> None:
 
 
 def install(args: argparse.Namespace) -> None:
-    stamp = args.prefix / "specs.txt"
+    stamp: Path = args.prefix / "specs.txt"
     wanted = " ".join(args.specs + [f"-{name}" for name in args.without])
 
     def is_done() -> bool:
