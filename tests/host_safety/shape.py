@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 SHIM = Path(__file__).resolve().parents[2] / "shim"
+PYTHON_PACKAGE = SHIM.parent / "tools/shipped/python/gpucap"
 FOLDERS = ["include", "base", "os", "stacks", "state", "ledger", "driver", "measure", "frameworks"]
 FOLDERS += ["recover", "watch", "report", "profile", "calls", "hooks"]
 GLIBC = re.compile(r"(libc|libdl|libm|libpthread|librt|ld-linux[-\w]*)\.so\.\d")
@@ -40,7 +41,9 @@ def exports(library):
     hooks = re.findall(
         r"^(?:DRIVER|GENERIC|LIBRARY)\((\w+)", (SHIM / "hooks/table.def").read_text(), re.M
     )
-    api = re.findall(r'"(gpucap_\w+_v\d+)"', (SHIM / "include/gpucap.h").read_text())
+    # The API is whatever the header or the Python package looks up.
+    callers = [SHIM / "include/gpucap.h", *PYTHON_PACKAGE.glob("*.py")]
+    api = re.findall(r'"(gpucap_\w+_v\d+)"', "".join(file.read_text() for file in callers))
     assert hooks and api
     expected = {*hooks, *api, "gpucap_holds_quotas", "dlsym", "dlclose"}
     found = {name.split("@")[0] for name, defined in symbols(library) if defined}
