@@ -2,6 +2,7 @@
 // too large for any batch.
 #include <cinttypes>
 
+#include "base/slurm_group.h"
 #include "base/text.h"
 #include "report/findings.h"
 
@@ -63,6 +64,7 @@ bool fails_in_optimizer(const Event& event) {
 
 std::string way_to_raise(const Cap& cap) {
   if (is_quota(cap.kind)) return "quota, from whoever set it";
+  if (is_slurm_group(cap.name)) return "number of shards (--gres=shard:N)";
   return cap.variable.empty() ? "cap (gpucap set)" : cap.variable;
 }
 

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <random>
 
+#include "base/slurm_group.h"
 #include "common/text.h"
 
 namespace gpucap::cli {
@@ -63,15 +64,19 @@ bool is_plainly_higher(const CapSetting& cap, const CapSetting& outer) {
          (!cap.fraction || outer.fraction);
 }
 
+// The room that the queue or Slurm has given a job is for all that the job starts.
+bool is_allotment(const Limit& group) {
+  return group.name.starts_with(kQueueGroup) || is_slurm_group(group.name);
+}
+
 // The inherited groups that the job stays in, outermost first.
 std::vector<const Limit*> outer_groups(const Settings& before, const Settings& after,
                                        Wishes wishes) {
   std::vector<const Limit*> groups;
   for (const Limit& limit : before.limits) {
     if (limit.kind != LimitKind::group || !caps_of_group(limit).has_cap()) continue;
-    // The room that the queue has reserved is for all that the job starts.
-    const bool stays = !wishes.named_group || (limit.name.starts_with(kQueueGroup) &&
-                                               to_upper(limit.name) != to_upper(after.group));
+    const bool stays = !wishes.named_group ||
+                       (is_allotment(limit) && to_upper(limit.name) != to_upper(after.group));
     if (stays && to_upper(limit.name) != "AUTO") groups.insert(groups.begin(), &limit);
   }
   return groups;
@@ -99,7 +104,7 @@ Nesting nest_job(const Settings& before, const Settings& after, Wishes wishes) {
     levels.push_back(level_of(group->name, caps_of_group(*group)));
     if (wishes.cap && is_plainly_higher(after.cap, caps_of_group(*group).cap)) {
       nesting.warning = "this job stays inside the lower cap of group " + group->name;
-      if (!group->name.starts_with(kQueueGroup)) nesting.warning += "; --group NAME leaves it";
+      if (!is_allotment(*group)) nesting.warning += "; --group NAME leaves it";
     }
   }
   nesting.is_inside_inherited_cap = !outer.empty();
