@@ -55,6 +55,23 @@ TEST(Nesting, TheCommandStaysInsideTheGroupsCap) {
             "alloc 1500: 0\n");
 }
 
+TEST(Nesting, UnderSlurmTheAdviceIsMoreShardsAndAnotherGroupStaysInside) {
+  // As the prolog sets them.
+  const Machine machine = with_job()
+                              .with("GPUCAP_GROUP", "slurm-42.0")
+                              .with("GPUCAP_FRACTION", "2/8")
+                              .with("GPUCAP_WITHIN", "GROUP=slurm-42.0 FRACTION=2/8");
+  for (const std::string flags :
+       {"", "env GPUCAP_FRACTION=1", "--fraction 1", "--group mine --fraction 1"}) {
+    const Outcome outcome = shell(machine, "gpucap run " + flags + " $JOB alloc=3000");
+    EXPECT_EQ(outcome.out, "alloc 3000: 2\n") << flags;
+    EXPECT_TRUE(has(outcome.err, "a higher number of shards (--gres=shard:N)")) << flags;
+    EXPECT_FALSE(has(outcome.err, "leaves it")) << flags;
+  }
+  EXPECT_TRUE(has(shell(machine, "GPUCAP_LIMIT=1G gpucap run $JOB alloc=1000").err,
+                  "a higher GPUCAP_LIMIT"));
+}
+
 TEST(Nesting, AGroupThatWasExportedByHandIsNotLoweredEither) {
   const Machine machine = with_job().with("GPUCAP_GROUP", "a b;c").with("GPUCAP_FRACTION", "2/3");
   Process long_job = start_paused(machine, "exec $JOB alloc=1000 pause alloc=2000");
@@ -145,6 +162,22 @@ TEST(Nesting, TheDoctorProvesAQuotaAndNamesItsFile) {
   EXPECT_TRUE(has(outcome.out, "a quota of 3.00 GiB on each device (GPUCAP_QUOTA=3G in " + file));
   EXPECT_TRUE(has(outcome.out, "was refused by the cap"));
   EXPECT_TRUE(outcome.passed());
+}
+
+TEST(Nesting, TheDoctorFailsAFileThatWouldStopOtherUsers) {
+  const Machine machine = with_job();
+  for (const std::string section :
+       {"[group daemon]\nGPUCAP_QUOTA = 2G", "[user daemon]\nGPUCAP_QUOTA = 2",
+        "[user daemon]\nGPUCAP_QOUTA = 2G"}) {
+    const std::string file = write_log(machine, "GPUCAP_QUOTA = 3G\n" + section, "conf");
+    const Outcome outcome = command(machine, {"doctor", "--config", file});
+    EXPECT_TRUE(has(outcome.out, "FAIL  settings  for other users, " + file)) << section;
+    EXPECT_TRUE(has(outcome.out, "Every GPU allocation is refused")) << section;
+    EXPECT_FALSE(outcome.passed()) << section;
+  }
+  const std::string harmless =
+      write_log(machine, "GPUCAP_QUOTA = 3G\n[user daemon]\nGPUCAP_IDLE = soon", "conf");
+  EXPECT_TRUE(command(machine, {"doctor", "--config", harmless}).passed());
 }
 
 TEST(Nesting, TheDoctorFindsMistakesInOtherUsersSections) {

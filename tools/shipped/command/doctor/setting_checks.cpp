@@ -99,8 +99,17 @@ void check_other_sections(Checklist& list, const Settings& settings, const std::
     return true;
   });
   for (const SettingProblem& problem : parse_settings(Environment(), {file}).problems) {
-    if (std::ranges::count(settings.problems, problem.place, &SettingProblem::place) == 0)
-      list.warn("settings", "for other users, " + problem.message(), "correct " + problem.place);
+    // A malformed section that is harmless to this user may still stop those whom it names.
+    const auto is_listed = [&](const SettingProblem& own) {
+      return own.place == problem.place && own.severity >= problem.severity;
+    };
+    if (std::ranges::any_of(settings.problems, is_listed)) continue;
+    const std::string message = "for other users, " + problem.message();
+    if (problem.severity == SettingSeverity::broken_cap) {
+      list.fail("settings", message, "correct " + problem.place);
+    } else {
+      list.warn("settings", message, "correct " + problem.place);
+    }
   }
   // The words of a malformed section are asked about too, and it has been reported.
   for (const Section& section : file.problems.empty() ? sections : std::vector<Section>()) {
