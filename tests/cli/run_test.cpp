@@ -135,6 +135,17 @@ TEST(Run, SaysHowToStartAFileThatIsNoCommand) {
               "gpucap: cannot run " + name + ": No such file or directory\n");
 }
 
+TEST(Run, SaysWhatAWordInTheProgramsPlaceLooksLike) {
+  for (const auto& [words, hint] : std::map<std::string, std::string>{
+           {"2G true", "did you mean --limit 2G?"},
+           {"0.5 true", "did you mean --fraction 0.5?"},
+           {"\u2014limit 2G true", "two plain hyphens"},
+           {"-- DATA=/data true", "set variables in front of gpucap"},
+           {"'python src/train.py'", "no quotes around it"}}) {
+    EXPECT_TRUE(refused(shell(bare_machine(), "gpucap run " + words), 127, hint)) << words;
+  }
+}
+
 TEST(Run, ACapFlagReplacesInheritedCapsAndSaysSo) {
   for (const auto& [name, value] : std::map<std::string, std::string>{
            {"GPUCAP_LIMIT", "1G"}, {"GPUCAP_LIMIT_0", "7G"}, {"GPUCAP_DISABLE", "1"}}) {

@@ -108,7 +108,7 @@ int dispatch(std::vector<std::string> words) {
   const std::string first = words[0];
   const auto command = std::ranges::find(commands(), first, &Command::name);
   if (command != commands().end()) return parse_and_run(*command, Words(words).subspan(1));
-  if (first == "--version" || first == "-V") {
+  if (first == "--version" || first == "-V" || first == "version") {
     std::puts("gpucap " GPUCAP_VERSION);
   } else if (first == "--help" || first == "-h" || first == "help") {
     std::fputs(overview_help().c_str(), stdout);

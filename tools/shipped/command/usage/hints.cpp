@@ -10,6 +10,21 @@
 #include "common/text.h"
 
 namespace gpucap::cli {
+namespace {
+
+// For a word that is no file, and was probably not meant as the program.
+std::string hint_for_stray_word(const std::string& word) {
+  if (word.starts_with("\u2014") || word.starts_with("\u2013"))
+    return "; an option begins with two plain hyphens";
+  if (parse_fraction(word).value) return "; did you mean --fraction " + word + "?";
+  if (parse_size(word).value) return "; did you mean --limit " + word + "?";
+  const size_t end = word.find_first_of("/= ");
+  if (end == std::string::npos || word[end] == '/') return {};
+  return word[end] == '=' ? "; set variables in front of gpucap"
+                          : "; write the command with no quotes around it";
+}
+
+}  // namespace
 
 std::string closest_word(std::string_view typed, const std::vector<std::string>& known) {
   const std::string word = to_upper(typed);
@@ -60,7 +75,7 @@ std::string advice_with_flags(std::string advice, std::string_view per_device) {
 
 std::string hint_for_program(const std::string& program) {
   std::error_code ignored;
-  if (!std::filesystem::is_regular_file(program, ignored)) return {};
+  if (!std::filesystem::is_regular_file(program, ignored)) return hint_for_stray_word(program);
   const std::map<std::string, std::string> interpreters = {
       {".py", "python"}, {".sh", "bash"}, {".ipynb", "jupyter execute"}};
   const auto found = interpreters.find(std::filesystem::path(program).extension());
