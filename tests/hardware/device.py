@@ -4,7 +4,7 @@ import contextlib
 import os
 import platform
 
-from nvidia_api import MIB, Failed, Gpu, Missing, record
+from nvidia_api import MIB, OUT_OF_MEMORY, Failed, Gpu, Missing, record
 
 NO_DEVICE = 100
 COMPUTE_MODE = 20
@@ -14,7 +14,12 @@ DEVICE_EXTRA = 16 * MIB
 
 
 def describe():
-    gpu = Gpu()
+    try:
+        gpu = Gpu()
+    except Failed as failure:
+        if failure.status != OUT_OF_MEMORY:
+            raise
+        raise Missing("it is too full to start on; gpucap ps shows who holds it") from None
     release = record("96x")
     gpu.nvml.call("nvmlSystemGetDriverVersion", release, 96)
     free, total = gpu.cu.get("cuMemGetInfo_v2", ..., ...)

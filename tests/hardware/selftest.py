@@ -91,7 +91,7 @@ def choose_cap(machine):
     return max(least, min(LARGEST_CAP, share, allowed) // CAP_STEP * CAP_STEP)
 
 
-def introduce(machine, frameworks):
+def introduce(machine, frameworks, neighbours):
     device = machine.device
     if device["simulated"]:
         say("This GPU is SIMULATED: nothing below is a result from hardware.")
@@ -106,6 +106,9 @@ def introduce(machine, frameworks):
     )
     if machine.may_fill:
         say("Some checks fill the GPU, since you have said that it is free.")
+        if neighbours:
+            pids = ", ".join(str(pid) for pid, _ in neighbours)
+            say(f"WARNING: it is not free. These processes may run out of memory: {pids}.")
     else:
         say(f"The checks take about {mib(machine.cap)} at most, and leave the rest to other jobs.")
     say()
@@ -191,7 +194,7 @@ def test_machine(machine, results, everything):
         device = {**machine.device, "kernel": anonymous(machine.device["kernel"])}
         results.about.update(simulated=device["simulated"], device=device, frameworks=found)
         results.about.update(cap_bytes=machine.cap, card_is_free=machine.may_fill)
-        introduce(machine, found)
+        introduce(machine, found, read_device()["processes"])
         run_checks(machine, rows, results, read_device)
     return conclude(machine, results)
 
@@ -214,7 +217,17 @@ def main():
             return test_machine(machine, results, args.all)
         except Unusable as reason:
             say(f"INCONCLUSIVE: {reason}")
+            results.about.update(verdict="INCONCLUSIVE", reason=anonymous(str(reason)))
+            results.save(pending=[])
             return 1
+        except SystemExit:
+            saved = results.path and results.rows
+            say()
+            say(
+                "Stopped with no verdict."
+                + (f" {results.path} has the results so far." if saved else "")
+            )
+            raise
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 """Tests of `gpucap selftest`, on the simulated GPU: python3 selftest_test.py BUILD_DIR."""
 
+import itertools
 import json
 import os
 import pwd
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -159,29 +161,48 @@ class Selftest(unittest.TestCase):
             self.assertNotRegex(self.row("PyTorch: same losses")["detail"], rf"{re.escape(name)}\b")
         self.assertNotIn(str(self.folder), self.file.read_text())
 
-    def test_where_it_cannot_run_it_says_why_and_keeps_the_earlier_file(self):
-        self.file.write_text("earlier")
+    def test_where_it_cannot_run_it_says_why_and_saves_that(self):
         for env, reason in (
             ({"GPUSIM_DEVICES": "none"}, "the driver sees none"),
             ({"LD_LIBRARY_PATH": BUILD / "sim/no-driver"}, "no NVIDIA driver library"),
             ({"GPUSIM_INTEGRATED": "1"}, "on an integrated GPU"),
             ({"GPUSIM_DEVICES": "3G"}, "need 4096 MiB, or 3072 MiB with --card-is-free"),
+            ({"GPUSIM_DEVICES": "200M"}, "too full to start on"),
             ({"GPUCAP_LIMIT": "1G"}, "Your cap or quota leaves 1024 MiB"),
         ):
             with self.subTest(reason):
                 output = self.selftest(status=1, GPUSIM_CARD="", **env)
                 self.assertRegex(output, f"^INCONCLUSIVE: .*{reason}.*\n$")
-        self.assertEqual(self.file.read_text(), "earlier")
+                self.assertEqual(self.saved()["verdict"], "INCONCLUSIVE")
+                self.assertIn(reason, self.saved()["reason"])
+
+    def test_it_warns_that_a_card_is_not_free_and_says_when_it_is_stopped(self):
+        self.start_neighbour(GIB)
+        command = [BUILD / "bin/gpucap", "selftest", "--card-is-free", "--json", self.file]
+        with subprocess.Popen(command, env=self.env, stdout=subprocess.PIPE, text=True) as job:
+            start = "".join(itertools.takewhile(lambda line: "[ 2/" not in line, job.stdout))
+            job.send_signal(signal.SIGINT)
+            end = job.stdout.read()
+        self.assertIn("WARNING: it is not free", start)
+        self.assertIn(f"Stopped with no verdict. {self.file} has the results so far.", end)
+        self.assertEqual(job.returncode, 130)
+        self.assertNotIn("verdict", self.saved())
 
     def test_bad_options_are_named(self):
         self.assertIn("--python nowhere: No such", self.selftest("--python", "nowhere", status=2))
-        self.file.mkdir()
-        self.assertIn("cannot write", self.selftest(status=1))
+        self.assertIn("did not run as Python", self.selftest("--python", "true", status=2))
+        self.file.write_text("import torch")
+        self.assertIn("is not a self-test of gpucap's", self.selftest(status=2))
+        self.assertEqual(self.file.read_text(), "import torch")
+        for path in self.folder, self.folder / "missing/results.json":
+            self.file = path
+            self.assertIn("cannot write", self.selftest(status=1))
 
     def test_a_profile_that_is_not_a_selftest_file_is_refused(self):
+        profile = self.folder / "profile.json"
         for text, reason in ("{", "not JSON"), ('{"rows": []}', "not the results of gpucap"):
-            self.file.write_text(text)
-            self.assertIn(reason, self.selftest(status=1, GPUSIM_PROFILE=self.file))
+            profile.write_text(text)
+            self.assertIn(reason, self.selftest(status=1, GPUSIM_PROFILE=profile))
 
     def test_every_check_of_gpucap_belongs_to_a_promise(self):
         others = {

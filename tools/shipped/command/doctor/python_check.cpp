@@ -1,6 +1,6 @@
-#include <cstdio>
 #include <filesystem>
 
+#include "common/python.h"
 #include "common/text.h"
 #include "doctor/checks.h"
 
@@ -22,23 +22,13 @@ for root in filter(None, sys.path):
 sys.stdout.buffer.write(os.fsencode("".join("\0gpucap" + item + "\0" for item in found)))
 )";
 
-std::string output_of(const std::string& command) {
-  std::string output;
-  std::FILE* pipe = popen(command.c_str(), "r");  // NOLINT(bugprone-command-processor): quoted.
-  if (pipe == nullptr) return {};
-  for (int c = 0; (c = std::fgetc(pipe)) != EOF;) output += static_cast<char>(c);
-  pclose(pipe);
-  return output;
-}
-
 }  // namespace
 
 std::vector<std::string> python_library_folders(Checklist& list, const std::string& python) {
   std::error_code ignored;
   const bool is_prefix = std::filesystem::exists(python + "/bin/python", ignored);
   const std::string interpreter = is_prefix ? python + "/bin/python" : python;
-  const std::string output =
-      output_of(shell_quote(interpreter) + " -c " + shell_quote(kSurvey) + " </dev/null");
+  const std::string output = python_output(interpreter, kSurvey);
   std::vector<std::string> versions;
   std::vector<std::string> folders;
   constexpr std::size_t kMarkSize = 7;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "common/output_file.h"
+#include "common/python.h"
 #include "common/text.h"
 #include "launch/launch.h"
 #include "launch/preload.h"
@@ -25,6 +27,11 @@ sys.path[0] = os.path.dirname(sys.argv.pop(1))
 runpy.run_module("selftest", run_name="__main__")
 )";
 
+const OutputKind kResultsOutput{"json", "a self-test", [](std::string_view beginning) {
+                                  return beginning.starts_with("{\n \"schema\": ") &&
+                                         beginning.find("\"pending\": ") != std::string_view::npos;
+                                }};
+
 // The environment that gpucap is installed in, and the one that is active. With pipx they differ.
 std::vector<std::string> default_pythons(const fs::path& prefix) {
   std::vector<std::string> pythons;
@@ -42,9 +49,13 @@ std::vector<std::string> default_pythons(const fs::path& prefix) {
 std::vector<std::string> given_pythons(const std::vector<std::string>& names) {
   std::vector<std::string> pythons;
   for (const std::string& name : names) {
-    pythons.push_back(find_program(fs::is_directory(name) ? name + "/bin/python3" : name));
+    const std::string program = fs::is_directory(name) ? name + "/bin/python3" : name;
+    pythons.push_back(find_program(program));
     if (pythons.back().empty())
-      throw Failure(kBadUsage, fmt::format("--python {}: {}", name, error_text(errno)));
+      throw Failure(kBadUsage, fmt::format("--python {}: {}", program, error_text(errno)));
+    // The first becomes the suite, and another program's status of 0 would read as a pass.
+    if (python_output(pythons.back(), "print('gpu' + 'cap')").find("gpucap") == std::string::npos)
+      throw Failure(kBadUsage, fmt::format("--python {}: it did not run as Python", program));
   }
   return pythons;
 }
@@ -66,7 +77,10 @@ int selftest(const Arguments& arguments) {
                                  "--command=" + command.string(),
                                  "--library=" + preloadable_library()};
   for (const std::string& python : pythons) words.push_back("--python=" + python);
-  if (const auto file = arguments.value("json")) words.push_back("--json=" + *file);
+  if (const auto file = arguments.value("json")) {
+    if (*file == "-") throw Failure(kBadUsage, "--json needs a file, which it rewrites as it goes");
+    words.push_back("--json=" + OutputFile(kResultsOutput, *file).path());
+  }
   for (const std::string flag : {"card-is-free", "all"}) {
     if (arguments.has(flag)) words.push_back("--" + flag);
   }
