@@ -51,7 +51,7 @@ def test_a_download_is_named_on_the_terminal_though_pip_hides_the_output(bare_co
 
 def test_a_machine_with_no_compiler_gets_the_toolchain(tmp_path):
     output = run(*configure_command(tmp_path), env={"CXX": "no-such-compiler"})
-    assert f"{CACHE}/toolchain/bin" in (tmp_path / "build.ninja").read_text(), output
+    assert f"{CACHE}/toolchain/bin" in (tmp_path / "CMakeFiles/rules.ninja").read_text(), output
 
 
 def test_a_failure_shows_its_cause(tmp_path):
