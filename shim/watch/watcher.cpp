@@ -12,7 +12,7 @@
 namespace gpucap {
 namespace {
 
-constexpr Millis kRound = 500, kTimeToEnd = 1000;
+constexpr Millis kRound = 500, kTimeToBegin = 100, kTimeToEnd = 1000;
 // A sleeping process's cache can grow again, as when a notebook deletes a variable.
 constexpr Millis kTimeBetweenTrims = 10'000;
 constexpr size_t kMostWaitersRead = 32;
@@ -46,11 +46,16 @@ void Watcher::start() {
   };
   join_thread(kTimeToEnd);  // one that has ended with an earlier context
   pthread_t thread;
+  has_begun_ = 0;
   if (start_thread(thread, entry, this) != 0) return;
   pthread_setname_np(thread, "gpucap");
   thread_ = thread;
   is_running_ = true;
   set_trim_state(state::TrimState::ready);
+  // A thread that is starting takes the allocator's locks. AddressSanitizer does not release them
+  // in a forked child, so a program that forked at once would leave a child that hangs.
+  const timespec patience = to_timespec(kTimeToBegin);
+  syscall(SYS_futex, &has_begun_, FUTEX_WAIT_PRIVATE, 0, &patience);
 }
 
 void Watcher::set_trim_state(state::TrimState state) const {
@@ -80,6 +85,8 @@ bool Watcher::is_needed() const {
 }
 
 void Watcher::run() {
+  has_begun_ = 1;
+  syscall(SYS_futex, &has_begun_, FUTEX_WAKE_PRIVATE, 1);
   last_work_ = steady_now();
   for (bool goes_on = true; goes_on;) {
     const timespec pause = to_timespec(kRound);

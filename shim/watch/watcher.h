@@ -44,6 +44,7 @@ class Watcher {
   std::mutex starting_;
   bool is_running_ = false;
   std::atomic<pthread_t> thread_{};  // until it has been joined
+  std::atomic<int> has_begun_{0};    // start() sleeps on this
   std::atomic<int> is_stopped_{0};   // the thread sleeps on this
   std::atomic<bool> is_reading_caches_{false}, has_seen_work_{false};
 

@@ -61,6 +61,21 @@ TEST(Watcher, IsNotInheritedAndAChildsExitLeavesTheParentsNotice) {
   EXPECT_TRUE(machine.run(forking, machine.state_dir() + "/shared").passed());
 }
 
+// Under AddressSanitizer, about one child in fifteen hangs if the watcher may still be starting.
+TEST(Watcher, AChildThatIsForkedRightAfterTheFirstContextCanAllocate) {
+  const auto forking = [] {
+    open_context();
+    if (fork() == 0) {
+      for (size_t size = 16; size < 65536; size += size / 8) std::string(size, 'x').clear();
+      _exit(0);
+    }
+    int status = -1;
+    wait(&status);
+    EXPECT_EQ(status, 0);
+  };
+  for (int round = 0; round < 60; ++round) ASSERT_TRUE(capped().timeout(20).run(forking).passed());
+}
+
 TEST(Watcher, DoesNotKeepAProcessWhoseLastThreadHasEnded) {
   SKIP_IF_SANITIZED("the sanitizer has a thread of its own");
   compare(capped().timeout(30), [] {
