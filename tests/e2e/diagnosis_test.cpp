@@ -97,6 +97,10 @@ using Verdict = testing::TestWithParam<size_t>;
 
 TEST_P(Verdict, HasItsEvidenceAndANextStep) {
   const Case& given = kCases[GetParam()];
+#ifdef __SANITIZE_THREAD__
+  if (std::string_view(given.name) == "Forked")
+    GTEST_SKIP() << "ThreadSanitizer ends a forked child whose new thread reuses a parent's stack";
+#endif
   const auto scenario = [](size_t index) {
     gpucap_add_release_callback([](int, uint64_t, void*) { std::puts("released"); }, nullptr);
     kCases[index].provoke();

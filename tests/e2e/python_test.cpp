@@ -58,14 +58,22 @@ TEST_P(Python, StacksAreThoseOfTheInterpretersOwnTraceback) {
   EXPECT_EQ(count(out.out, "\n"), 14);
 }
 
+constexpr const char* kPackage = PROGRAMS "/../../../tools/shipped/python";
+
 TEST_P(Python, ThePackageReadsAndChangesTheCap) {
-  machine_.set("PYTHONPATH", PROGRAMS "/../../../tools/shipped/python");
+  machine_.set("PYTHONPATH", kPackage);
   const std::string script = PROGRAMS "/package.py";
   EXPECT_EQ(only(run(script, "capped").err, "alloc_failed")["setting"], "--gpu-share=0.125");
   machine_.set("GPUCAP_DISABLE", "1");
   EXPECT_EQ(run(script, "without").out, "None\n");
-  machine_ = machine_.without_gpucap();
-  EXPECT_HAS(run(script, "without").out, "NotActiveError: no cap was set");
+}
+
+TEST_P(Python, ThePackageSaysWhenThereIsNoPreload) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "with no preload, Python cannot load a sanitized simulator";
+#endif
+  machine_ = machine_.without_gpucap().set("PYTHONPATH", kPackage);
+  EXPECT_HAS(run(PROGRAMS "/package.py", "without").out, "NotActiveError: no cap was set");
 }
 
 TEST_P(Python, TheHoarderComesFirstAndPlumbingIsFolded) {

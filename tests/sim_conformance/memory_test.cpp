@@ -81,13 +81,21 @@ GPU_TEST(Plain, CopiesAndFillsKeepTheirBytes) {
   EXPECT_EQ(text, std::string("\0axxoss\0", 8));
 }
 
-GPU_TEST(Plain, CopiesTakeHostMemoryFromAmongDeviceAddresses) {
+void copy_from_among_device_addresses() {
+  open_context();
   CUdeviceptr block;
   OK(cuMemAlloc(&block, 2 * MiB));
   void* host = reinterpret_cast<void*>(block + 1024 * GiB);
   EXPECT_EQ(cuMemcpyHtoD(block, host, 1), CUDA_ERROR_INVALID_VALUE);
   ASSERT_EQ(mmap(host, MiB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), host);
   OK(cuMemcpyHtoD(block, host, 1));
+}
+
+TEST(Plain, CopiesTakeHostMemoryFromAmongDeviceAddresses) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer keeps those addresses for itself";
+#endif
+  EXPECT_TRUE(bare().run([] { copy_from_among_device_addresses(); }).passed());
 }
 
 GPU_TEST(Managed, OversubscribesAndIsCountedApart) {

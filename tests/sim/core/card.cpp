@@ -19,7 +19,7 @@ constexpr int kTestLock = 36;
 constexpr int kSetLock = 37;
 
 std::atomic<Card*> own_card;
-Card* inherited_card;
+[[gnu::used]] Card* inherited_card;  // so that a leak checker still finds it
 
 [[gnu::constructor]] void leave_card_at_fork() {
   pthread_atfork(nullptr, nullptr, [] {
