@@ -61,12 +61,13 @@ TEST(Watcher, IsNotInheritedAndAChildsExitLeavesTheParentsNotice) {
   EXPECT_TRUE(machine.run(forking, machine.state_dir() + "/shared").passed());
 }
 
-// Under AddressSanitizer, about one child in fifteen hangs if the watcher may still be starting.
+// Under AddressSanitizer, a child now and then hangs if the watcher may still be starting.
 TEST(Watcher, AChildThatIsForkedRightAfterTheFirstContextCanAllocate) {
   const auto forking = [] {
     open_context();
     if (fork() == 0) {
-      for (size_t size = 16; size < 65536; size += size / 8) std::string(size, 'x').clear();
+      // The lock is that of the allocator's size class for 8 KiB, once its thread's cache is empty.
+      const std::vector<std::string> blocks(200, std::string(7500, 'x'));
       _exit(0);
     }
     int status = -1;
