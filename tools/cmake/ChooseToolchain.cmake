@@ -32,8 +32,6 @@ if("$ENV{CXX}" STREQUAL "")
   set(ENV{CXX} g++)
   set(ENV{CC} gcc)
 endif()
-# A compiler that was loaded as a module has a libstdc++ that later shells do not find.
-set(CMAKE_EXE_LINKER_FLAGS_INIT "-static-libstdc++ -static-libgcc")
 
 system_builds(_has_libraries "
 #include <elfutils/libdwfl.h>

@@ -11,9 +11,11 @@ target_include_directories(command_libraries SYSTEM INTERFACE "${GPUCAP_LIBDW_IN
 target_link_libraries(command_libraries INTERFACE nlohmann_json::nlohmann_json)
 
 set(_fmt fmt::fmt)
-# An environment that pip fills is often used on other machines, which seldom have libfmt.
+# An environment that pip fills is often used on other machines, which seldom have libfmt. A
+# compiler that was loaded as a module has a libstdc++ that later shells do not find.
 if(GPUCAP_STATIC_LIBRARIES OR SKBUILD)
   set(_fmt fmt::fmt-header-only)
+  target_link_options(command_libraries INTERFACE -static-libstdc++ -static-libgcc)
 endif()
 set(_libraries dw elf z)
 if(GPUCAP_STATIC_LIBRARIES)
