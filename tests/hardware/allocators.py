@@ -40,7 +40,8 @@ def array_3d(cu, size):
 
 
 def mipmap(cu, size):
-    shape = record("NNNiII4x", ROW_FLOATS, size // ROW, 0, FLOAT, 1, 0)
+    # The smaller levels add a third to the first.
+    shape = record("NNNiII4x", ROW_FLOATS, size // ROW * 3 // 4, 0, FLOAT, 1, 0)
     handle = cu.get("cuMipmappedArrayCreate", shape, 4)
     return lambda: cu.call("cuMipmappedArrayDestroy", handle)
 

@@ -190,6 +190,8 @@ def capture_while_refused(cap):
     cu.call("cuStreamBeginCapture_v2", stream, CAPTURE_GLOBAL)
     cu.call("cuMemFreeAsync", cu.get("cuMemAllocAsync", 64 * MIB, stream), stream)
     too_big = cu.status("cuMemAllocAsync", record("Q", 0), cap, stream)
+    # To go on would take a second cap's worth from the other jobs.
+    assert too_big, "a request over the cap was granted in a capture"
     with ThreadPoolExecutor(1) as pool:
         elsewhere = pool.submit(allocate_elsewhere).result()
     graph = cu.get("cuStreamEndCapture", stream, ...)

@@ -124,7 +124,9 @@ def launch_repeatedly(cap):
 
     # The graph's idle memory goes to other blocks, and a launch would have to take it anew.
     gpu.cu.call("cuDeviceGraphMemTrim", 0)
-    fill(gpu.cu, most=cap)
+    taken = sum(size for size, _ in fill(gpu.cu, most=cap))
+    # To go on would take half a cap more from the other jobs.
+    assert taken <= cap, f"{mib(taken)} was granted"
     status = graph.try_launch()
     gpu.synchronize()
     yield status, gpu.charged()

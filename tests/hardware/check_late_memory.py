@@ -79,7 +79,7 @@ def load_until_refused(most):
 
 @check("cap: modules")
 def modules(machine):
-    held = machine.run(load_until_refused, 2 * machine.cap)
+    held = machine.run(load_until_refused, machine.cap + 256 * MIB)
     assert machine.cap * 0.9 < held <= machine.cap + 128 * MIB, f"modules reached {mib(held)}"
     return f"refused at {mib(held)}"
 

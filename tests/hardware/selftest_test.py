@@ -10,7 +10,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import unittest
 from pathlib import Path
 from unittest import mock
@@ -22,14 +21,16 @@ from order import ordered_rows
 from promises import choose_rows, promise_of
 
 HERE = Path(__file__).resolve().parent
-# Holds memory as another job would. For each line that it reads, it prints the device's usage.
+# Holds memory as another job would. For each line that it reads, it prints the most that the
+# device has held. The simulator records that, so no peak is too brief to be seen.
 NEIGHBOUR = """
-import sys
+import ctypes, os, sys
 from nvidia_api import Gpu
-gpu = Gpu()
-gpu.cu.get("cuMemAlloc_v2", int(sys.argv[1]))
+Gpu().cu.get("cuMemAlloc_v2", int(sys.argv[1]))
+peak = ctypes.CDLL("libgpusim.so").gpusim_card_peak
+peak.restype = ctypes.c_uint64
 for _ in sys.stdin:
-    print(gpu.nvml_memory()["used"], flush=True)
+    print(peak(os.environb[b"GPUSIM_CARD"], 0), flush=True)
 """
 
 
@@ -61,26 +62,18 @@ class Selftest(unittest.TestCase):
         return next(row for row in self.saved()["rows"] if row["title"] == title)
 
     def start_neighbour(self, size):
-        """Returns a list that gathers readings of the device's usage until the test ends."""
+        """Returns a function that gives the most that other processes have taken since."""
         pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
         command = [sys.executable, "-c", NEIGHBOUR, str(size)]
         job = subprocess.Popen(command, env=self.env, cwd=HERE, bufsize=0, **pipes)
-        readings, done = [], threading.Event()
+        self.addCleanup(job.communicate)
 
-        def read():
+        def peak():
             job.stdin.write(b"\n")
-            readings.append(int(job.stdout.readline()))
+            return int(job.stdout.readline())
 
-        def keep_reading():
-            while not done.wait(0.01):
-                read()
-
-        read()
-        reader = threading.Thread(target=keep_reading)
-        reader.start()
-        for cleanup in job.communicate, reader.join, done.set:
-            self.addCleanup(cleanup)
-        return readings
+        own = peak()
+        return lambda: peak() - own
 
     def installation_with(self, library):
         prefix = self.folder / "a prefix"
@@ -98,7 +91,7 @@ class Selftest(unittest.TestCase):
 
     def test_it_passes_beside_a_neighbour_and_its_file_is_a_profile(self):
         self.env.update(GPUSIM_PROFILE="rtx3090", GPUSIM_POOL_STEP="16M")
-        readings = self.start_neighbour(14 * GIB)
+        most_taken = self.start_neighbour(14 * GIB)
         # The user's own settings are not what is being tested.
         library = BUILD / "lib/libgpucap.so"
         output = self.selftest(LD_PRELOAD=library, GPUCAP_FRACTION="0.9", GPUCAP_RESERVE="0")
@@ -108,8 +101,8 @@ class Selftest(unittest.TestCase):
         saved = self.saved()
         self.assertEqual((saved["verdict"], saved["simulated"]), ("PASS", True))
         self.assertEqual(saved["cap_bytes"], 2304 * MIB)
-        self.assertGreater(max(readings) - readings[0], GIB)
-        self.assertLessEqual(max(readings) - readings[0], saved["cap_bytes"])
+        self.assertGreater(most_taken(), GIB)
+        self.assertLessEqual(most_taken(), saved["cap_bytes"])
         cublas = {"first_bytes": 316 * MIB, "next_bytes": 8 * MIB}
         self.assertEqual(saved["costs"]["handles"]["cuBLAS"], cublas)
 
@@ -131,13 +124,13 @@ class Selftest(unittest.TestCase):
         prefix = self.installation_with(BUILD / "sim/libgpusim.so")
         self.fake_package("jax", "raise SystemExit('JAX would take the whole device')")
         self.env["GPUSIM_DEVICES"] = "80G"
-        readings = self.start_neighbour(GIB)
-        output = self.selftest(status=1, prefix=prefix, PYTHONOPTIMIZE="1")
+        most_taken = self.start_neighbour(GIB)
+        output = self.selftest("--all", status=1, prefix=prefix, PYTHONOPTIMIZE="1")
         self.assertRegex(output, r"A job cannot pass its cap +BROKEN")
         self.assertRegex(output, r"\nFAIL: 5 of 6 promises did not hold on a SIMULATED GPU.*\n$")
         self.assertRegex(output, r"get their handles +not tested")
         self.assertIn("the cap does not hold", self.row("JAX: stays under the cap")["detail"])
-        self.assertLess(max(readings) - readings[0], 6 * GIB)
+        self.assertLess(most_taken(), self.saved()["cap_bytes"] * 4 // 3)
         self.assertFalse(list(prefix.rglob("__pycache__")))
 
     def test_what_fails_without_gpucap_too_is_skipped_and_saved_with_no_names(self):
