@@ -168,6 +168,21 @@ TEST_F(OtherUsers, RootReachesAJobThatHasMountsOfItsOwn) {
   EXPECT_EQ(root_.card_bytes(), 300 * MiB);
 }
 
+TEST_F(OtherUsers, RootReachesAJobThatHasChangedItsRootToo) {
+  if (shell(root_, "unshare --mount true").status != 0)
+    GTEST_SKIP() << "mount namespaces are not available";
+  fs::create_directory(state_of(kFirst));
+  const Process job = first_.with("JOB", job_path())
+                          .launcher({"unshare", "--mount"})
+                          .start_command({"bash", "-ec", R"(
+    mount -t tmpfs -o uid=54321,mode=700 none "$GPUCAP_STATE_DIR"
+    mount --rbind / /mnt
+    exec chroot --userspec=54321:54321 /mnt gpucap run --group=g "$JOB" cache=1024 pause)"});
+  ASSERT_TRUE(job.await("pause"));
+  EXPECT_TRUE(command(root_, {"trim", "--group=g"}).passed());
+  EXPECT_EQ(root_.card_bytes(), 300 * MiB);
+}
+
 TEST_F(OtherUsers, RootFollowsNoLinkInPlaceOfAStateFolderOrFile) {
   const Process victim = start_job(root_, {"--limit=2G", "--group=g"}, {"cache=1024", "pause"});
   for (const char* plant : {R"(mv "$OWN" "$OWN.old" && ln -s "$ROOTS" "$OWN")",

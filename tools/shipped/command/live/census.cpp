@@ -89,7 +89,8 @@ class Collector {
     // In a container, root seldom has the right to read other users' memory maps.
     const std::string root = map ? root_folder_of(pid) : "";
     const std::vector usual = {"/dev/shm/gpucap-" + std::to_string(info->owner.uid)};
-    for (const std::string& folder : map ? map->state_folders : usual) {
+    for (const std::string& mapped : map ? map->state_folders : usual) {
+      const std::string folder = root.empty() ? mapped : path_inside(pid, mapped);
       const auto copy = copy_state(root, folder, info->owner.uid);
       if (!copy || !files_read_.insert(copy->identity).second) continue;
       for (const LiveProcess& live : copy->processes) {

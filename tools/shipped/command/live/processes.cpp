@@ -92,6 +92,13 @@ std::optional<MemoryMap> read_memory_map(std::int64_t pid) {
   return map;
 }
 
+// The map of a process that has changed its root gives paths from the root of its mounts.
+std::string path_inside(std::int64_t pid, const std::string& path) {
+  std::error_code ignored;
+  const std::string root = std::filesystem::read_symlink(proc_path(pid, "root"), ignored);
+  return path.starts_with(root + "/") ? path.substr(root.size()) : path;
+}
+
 std::string root_folder_of(std::int64_t pid) {
   const bool has_own_mounts = inode_of(proc_path(pid, "ns/mnt")) != inode_of("/proc/self/ns/mnt");
   return has_own_mounts ? proc_path(pid, "root") : "";

@@ -36,6 +36,9 @@ struct MemoryMap {
 // Nothing when it cannot be read, as another user's cannot.
 std::optional<MemoryMap> read_memory_map(std::int64_t pid);
 
+// `path` from the process's memory map, as the process itself names it.
+std::string path_inside(std::int64_t pid, const std::string& path);
+
 // What to put before the process's own paths: nothing, unless it has mounts of its own.
 std::string root_folder_of(std::int64_t pid);
 
