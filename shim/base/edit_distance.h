@@ -7,8 +7,10 @@
 
 namespace gpucap {
 
-// How many letters must be added, removed or replaced to turn one into the other.
-inline size_t edit_distance(std::string_view a, std::string_view b) {
+// Whether one can be turned into the other by adding, removing or replacing `most` letters. Every
+// process asks this about many variables at its start, so it gives up as early as it can.
+inline bool is_within_edits(size_t most, std::string_view a, std::string_view b) {
+  if (a.size() > b.size() + most || b.size() > a.size() + most) return false;
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
   for (const char letter : a) {
@@ -18,8 +20,9 @@ inline size_t edit_distance(std::string_view a, std::string_view b) {
       row[j] = std::min({above + 1, row[j - 1] + 1, diagonal + (letter != b[j - 1])});
       diagonal = above;
     }
+    if (std::ranges::min(row) > most) return false;
   }
-  return row.back();
+  return row.back() <= most;
 }
 
 }  // namespace gpucap

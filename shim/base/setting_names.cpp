@@ -1,7 +1,6 @@
 #include "base/setting_names.h"
 
 #include <algorithm>
-#include <vector>
 
 #include "base/edit_distance.h"
 #include "base/text.h"
@@ -11,7 +10,7 @@ namespace {
 
 std::string_view setting_within(size_t edits, std::string_view name, SettingNames known) {
   for (const std::string_view setting : known) {
-    if (edit_distance(name, setting) <= edits) return setting;
+    if (is_within_edits(edits, name, setting)) return setting;
   }
   return {};
 }
@@ -32,13 +31,13 @@ std::string_view misspelt_cap(std::string_view name) {
     return ours && name.find(word, kSettingPrefix.size()) != std::string_view::npos;
   };
   const size_t tolerance = ours ? 2 : 1;
-  if (edit_distance(name, kTotalQuotaName) <= 2 * tolerance - 1 ||
+  if (is_within_edits(2 * tolerance - 1, name, kTotalQuotaName) ||
       (mentions("QUOT") && mentions("TOT")))
     return kTotalQuotaName;
-  if (edit_distance(name, "GPUCAP_QUOTA_NAME") <= tolerance) return "GPUCAP_QUOTA_NAME";
-  if (edit_distance(name, kQuotaName) <= tolerance || mentions("QUOT")) return kQuotaName;
-  if (edit_distance(name, kFractionName) <= tolerance || mentions("FRAC")) return kFractionName;
-  if (edit_distance(name, kLimitName) <= tolerance || mentions("LIMIT")) return kLimitName;
+  if (is_within_edits(tolerance, name, "GPUCAP_QUOTA_NAME")) return "GPUCAP_QUOTA_NAME";
+  if (is_within_edits(tolerance, name, kQuotaName) || mentions("QUOT")) return kQuotaName;
+  if (is_within_edits(tolerance, name, kFractionName) || mentions("FRAC")) return kFractionName;
+  if (is_within_edits(tolerance, name, kLimitName) || mentions("LIMIT")) return kLimitName;
   return {};
 }
 
@@ -52,7 +51,7 @@ std::string_view cap_taking(std::string_view value) {
 bool starts_like_gpucap(std::string_view name) {
   for (size_t end = 1; end <= name.size(); ++end) {
     const bool word_ends = end == name.size() || name[end] == '_' || name[end] == '-';
-    if (word_ends && edit_distance(name.substr(0, end), "GPUCAP") <= 1) return true;
+    if (word_ends && is_within_edits(1, name.substr(0, end), "GPUCAP")) return true;
   }
   return false;
 }
@@ -77,10 +76,10 @@ std::optional<NearMiss> without_our_prefix(std::string_view name, std::string_vi
   std::string_view meant = setting_within(1, name, known);
   for (const std::string_view cap : {kFractionName, kLimitName}) {
     // Swapped letters, or something in front, such as a byte-order mark.
-    if (name.ends_with(cap) || (name.size() == cap.size() && edit_distance(name, cap) <= 2))
+    if (name.ends_with(cap) || (name.size() == cap.size() && is_within_edits(2, name, cap)))
       meant = cap;
   }
-  if (edit_distance(name, kHamiLimitName) <= 3) meant = kHamiLimitName;
+  if (is_within_edits(3, name, kHamiLimitName)) meant = kHamiLimitName;
   if (meant.empty() && starts_like_gpucap(name)) meant = cap_taking(value);
   if (meant.empty() && name == "GPUCAP" && !value.empty() && value.front() >= '1' &&
       value.front() <= '9')

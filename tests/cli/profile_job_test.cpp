@@ -73,10 +73,12 @@ TEST_F(ProfileJob, DoesNotOutliveACommandThatIsKilled) {
 }
 
 TEST_F(ProfileJob, ThatCannotStartLeavesNothing) {
-  const Outcome outcome = shell(machine, "gpucap profile --json python train.py");
+  const Outcome outcome = shell(machine, "gpucap profile --json bash train.py");
   EXPECT_EQ(outcome.status, 127);
-  EXPECT_EQ(outcome.err, "gpucap: cannot run train.py: No such file or directory\n");
-  EXPECT_TRUE(shell(machine, "test ! -e python").passed());
+  EXPECT_EQ(outcome.err,
+            "gpucap: cannot run train.py: No such file or directory; --json has taken bash as its "
+            "value, and needs one of its own\n");
+  EXPECT_TRUE(shell(machine, "test ! -e bash").passed());
   EXPECT_TRUE(leaves_no_folder());
 }
 

@@ -146,6 +146,40 @@ TEST(Run, SaysWhatAWordInTheProgramsPlaceLooksLike) {
   }
 }
 
+TEST(Run, SaysWhenAnOptionHasTakenTheProgramsName) {
+  for (const std::string words : {"run --log bash job.sh", "profile --hold --group bash job.sh"}) {
+    EXPECT_TRUE(refused(shell(bare_machine(), "touch job.sh && gpucap " + words), 127,
+                        "has taken bash as its value"));
+  }
+  EXPECT_TRUE(shell(bare_machine(), "gpucap run --group bash true").passed());
+  EXPECT_TRUE(refused(shell(bare_machine(), "gpucap run --hold --state-dir /tmp nothing"), 127,
+                      "No such file or directory\n"));
+}
+
+TEST(Run, WarnsOfACapThatComesAfterTheProgram) {
+  const auto run = [](const std::string& words) {
+    return shell(bare_machine(), "gpucap run " + words);
+  };
+  for (const std::string late : {"--limit 4G", "--fraction=0.5"}) {
+    const Outcome outcome = run("echo " + late);
+    EXPECT_EQ(outcome.out, late + "\n");
+    EXPECT_TRUE(has(outcome.err, "comes after echo, so it is that program's option"))
+        << outcome.err;
+  }
+  for (const std::string meant :
+       {"-- echo --limit 10", "--limit 4G echo --limit 10", "echo --log x"})
+    EXPECT_EQ(run(meant).err, "") << meant;
+}
+
+TEST(Run, WarnsOfAMissingFolderForTheLogAndStartsAllTheSame) {
+  const Machine machine = bare_machine();
+  const Outcome outcome = shell(machine, "gpucap run --log out/job.log mkdir out");
+  EXPECT_TRUE(outcome.passed());
+  EXPECT_TRUE(has(outcome.err, "/out, is missing")) << outcome.err;
+  for (const std::string log : {"out/job.log", "%h/job.log", "stdout"})
+    EXPECT_EQ(shell(machine, "gpucap run --log " + log + " true").err, "") << log;
+}
+
 TEST(Run, ACapFlagReplacesInheritedCapsAndSaysSo) {
   for (const auto& [name, value] : std::map<std::string, std::string>{
            {"GPUCAP_LIMIT", "1G"}, {"GPUCAP_LIMIT_0", "7G"}, {"GPUCAP_DISABLE", "1"}}) {

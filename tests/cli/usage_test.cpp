@@ -54,15 +54,24 @@ TEST(Usage, ASlipGetsWhatWasLikelyMeant) {
                                           {"run -limit 4G true", "--limit"},
                                           {"run --frac=0.5 true", "--fraction"},
                                           {"env --log_level info", "--log-level"},
-                                          {"ps --jsno", "--json"}}) {
+                                          {"ps --jsno", "--json"},
+                                          {"status", "gpucap ps"},
+                                          {"run --memory 4G true", "--limit"},
+                                          {"set 1 --percent=50", "--fraction"}}) {
     EXPECT_TRUE(
         refused(shell(bare_machine(), "gpucap " + typed), 2, "did you mean " + meant + "?"));
   }
-  for (const std::string typed : {"python x.py", "top", "''", "run --memory 4G true", "ps ---"}) {
+  for (const std::string typed : {"python x.py", "kill", "''", "ps --memory 4G", "ps ---"}) {
     const Outcome outcome = shell(bare_machine(), "gpucap " + typed);
     EXPECT_TRUE(refused(outcome, 2, "--help"));
     EXPECT_FALSE(has(outcome.err, "did you mean")) << outcome.err;
   }
+}
+
+TEST(Usage, SaysHowToChooseAGpu) {
+  for (const std::string typed :
+       {"run --gpu 0 true", "run --device=1 true", "profile --gpu 0 true"})
+    EXPECT_TRUE(refused(shell(bare_machine(), "gpucap " + typed), 2, "set CUDA_VISIBLE_DEVICES"));
 }
 
 // Prints each option of each command that the file `page` does not mention.

@@ -18,7 +18,8 @@ from sweeps import Row, queue_rows
 HERE = Path(__file__).resolve().parent
 BUILD = Path(sys.argv[1]).resolve()
 PROGRAMS = BUILD / "tools/benchmarks"
-STATE = tempfile.TemporaryDirectory()
+# Where the state is by default. A new file on a disk would cost each process much more.
+STATE = tempfile.TemporaryDirectory(dir="/dev/shm")
 PLAIN = {k: v for k, v in os.environ.items() if not k.startswith(("LD_", "GPUSIM_"))}
 CAPPED = PLAIN | {
     "LD_PRELOAD": str(BUILD / "lib/libgpucap.so"),

@@ -25,11 +25,15 @@ enum class Target : bool { job, shell };
 // Puts the flags into this process's environment. Throws if the resulting settings are bad.
 SettingChanges apply_setting_flags(const Arguments& arguments, Target target = Target::job);
 
-// Says so if the loader will not preload the library into `program`.
-void warn_if_preload_is_dropped(const std::string& program);
+// Warns of what would leave the operands' job without its cap or its log. Throws if an option has
+// taken the program's name as its value.
+void check_job(const Arguments& arguments);
 
 // Searches PATH as a shell does. Empty, with errno set, if there is no program that can be run.
 std::string find_program(const std::string& program);
+
+// With a shell's exit status. Without a `hint`, it makes one from the program's name.
+Failure cannot_run(const std::string& program, int error, std::string hint = {});
 
 // Each becomes `command`, the second with the library preloaded. They throw if it cannot be
 // started.

@@ -1,4 +1,3 @@
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/text.h"
@@ -15,39 +14,30 @@ namespace {
 constexpr int kCannotExecute = 126;
 constexpr int kNotFound = 127;
 
-Failure cannot_run(const std::vector<std::string>& command, int error) {
-  return {error == ENOENT ? kNotFound : kCannotExecute, "cannot run " + command.front() + ": " +
-                                                            error_text(error) +
-                                                            hint_for_program(command.front())};
-}
-
-// The loader drops the preload for such a program, sudo among them, and a cap must not lapse in
-// silence.
-bool changes_identity(const std::string& program) {
-  struct stat info {};
-  return stat(find_program(program).c_str(), &info) == 0 &&
-         (((info.st_mode & S_ISUID) != 0 && info.st_uid != getuid()) ||
-          ((info.st_mode & S_ISGID) != 0 && S_ISREG(info.st_mode) && info.st_gid != getgid()));
-}
-
 int run(const Arguments& arguments) {
   if (arguments.operands.empty()) {
     throw Failure(kBadUsage, "no command to run; try gpucap run --fraction 0.5 -- python train.py");
   }
   const std::optional<int> gpus = gpus_to_queue_for(arguments);
   apply_setting_flags(arguments);
-  warn_if_preload_is_dropped(arguments.operands.front());
+  check_job(arguments);
   if (gpus) {
     // A mistake is better learnt of now than after the wait.
     preloadable_library();
     if (find_program(arguments.operands.front()).empty())
-      throw cannot_run(arguments.operands, errno);
+      throw cannot_run(arguments.operands.front(), errno);
     wait_in_queue(own_settings(), *gpus);
   }
   exec_preloaded(arguments.operands);
 }
 
 }  // namespace
+
+Failure cannot_run(const std::string& program, int error, std::string hint) {
+  if (hint.empty()) hint = hint_for_program(program);
+  return {error == ENOENT ? kNotFound : kCannotExecute,
+          "cannot run " + program + ": " + error_text(error) + hint};
+}
 
 std::string find_program(const std::string& program) {
   if (program.find('/') != std::string::npos)
@@ -63,12 +53,6 @@ std::string find_program(const std::string& program) {
   return {};
 }
 
-void warn_if_preload_is_dropped(const std::string& program) {
-  if (!changes_identity(program)) return;
-  complain(program + " changes user or group, which drops the preload and the cap; put gpucap " +
-           "run after it");
-}
-
 void exec_preloaded(const std::vector<std::string>& command) {
   setenv("LD_PRELOAD", with_preload(variable("LD_PRELOAD"), preloadable_library()).c_str(), 1);
   setenv("ASAN_OPTIONS", with_asan_option(variable("ASAN_OPTIONS")).c_str(), 1);
@@ -81,7 +65,7 @@ void exec_program(const std::vector<std::string>& command) {
   for (const std::string& word : command) argv.push_back(const_cast<char*>(word.c_str()));
   argv.push_back(nullptr);
   execvp(argv.front(), argv.data());
-  throw cannot_run(command, errno);
+  throw cannot_run(command.front(), errno);
 }
 
 Command run_command() {

@@ -115,7 +115,7 @@ JobEnd profile_job(const Arguments& arguments) {
   const Settings settings = own_settings();
   if (settings.disable)
     throw Failure(kBadUsage, "there can be no profile with --disable or GPUCAP_DISABLE");
-  warn_if_preload_is_dropped(arguments.operands.front());
+  check_job(arguments);
   ProfileFolder folder(settings.profile_dir);
   setenv("GPUCAP_PROFILE_DIR", folder.path().c_str(), 1);
 

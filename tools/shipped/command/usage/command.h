@@ -40,6 +40,7 @@ struct Example {
 struct Arguments {
   std::map<std::string, std::vector<std::string>> options;  // Only those given.
   std::vector<std::string> operands;
+  bool has_separator = false;  // Whether -- ended the options.
 
   bool has(const std::string& option) const { return options.contains(option); }
 

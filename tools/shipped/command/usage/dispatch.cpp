@@ -25,7 +25,10 @@ std::string closest_name(std::string_view typed, const std::vector<Named>& known
 Failure unknown_option(const Command& command, const std::string& flag) {
   const std::string problem = flag + " is not an option";
   const size_t dashes = std::min(flag.find_first_not_of('-'), flag.size());
-  const std::string meant = closest_name(flag.substr(dashes), command.options);
+  const std::string name = flag.substr(dashes);
+  if (command.operand.count == Operand::Count::rest && is_word_for_device(name))
+    return {kBadUsage, problem + "; to choose a GPU, set CUDA_VISIBLE_DEVICES in front of gpucap"};
+  const std::string meant = closest_name(name, command.options);
   if (meant.empty()) return mistake(command, problem);
   return {kBadUsage, problem + "; did you mean --" + meant + "?"};
 }
@@ -89,7 +92,11 @@ int parse_and_run(const Command& command, Words words) {
       take_option(command, words, arguments);
       continue;
     }
-    if (!in_options || word != "--") arguments.operands.push_back(word);
+    if (in_options && word == "--") {
+      arguments.has_separator = true;
+    } else {
+      arguments.operands.push_back(word);
+    }
     if (word == "--" || command.operand.count == Operand::Count::rest) in_options = false;
     words = words.subspan(1);
   }

@@ -24,16 +24,33 @@ std::string hint_for_stray_word(const std::string& word) {
                           : "; write the command with no quotes around it";
 }
 
+// What other tools call gpucap's commands and options.
+constexpr std::pair<const char*, const char*> kSynonyms[] = {
+    {"limit", "memory mem max-memory gpu-memory vram cap size"},
+    {"fraction", "percent memory-fraction gpu-fraction"},
+    {"ps", "status list ls top"},
+    {"run", "exec start"}};
+
+bool is_among(std::string_view typed, std::string_view words) {
+  return std::ranges::count(split(words, " "), to_upper(typed), to_upper) > 0;
+}
+
 }  // namespace
 
+bool is_word_for_device(std::string_view typed) { return is_among(typed, "gpu device devices"); }
+
 std::string closest_word(std::string_view typed, const std::vector<std::string>& known) {
+  for (const auto& [name, synonyms] : kSynonyms) {
+    if (is_among(typed, synonyms) && std::ranges::count(known, name)) return name;
+  }
   const std::string word = to_upper(typed);
   // A short word is two slips away from many others.
   size_t fewest = word.size() > 4 ? 3 : 2;
   std::string closest;
   for (const std::string& each : known) {
     const std::string name = to_upper(each);
-    size_t slips = edit_distance(word, name);
+    size_t slips = 0;
+    while (!is_within_edits(slips, word, name) && slips < 3) ++slips;
     const bool is_swapped = slips == 2 && std::ranges::is_permutation(word, name);
     if (is_swapped || (word.size() >= 3 && name.starts_with(word)))
       slips = std::min<size_t>(slips, 1);

@@ -9,8 +9,11 @@
 
 namespace gpucap::cli {
 
-// The known word that `typed` is a slip for, or the start of. Empty if there is none.
+// The known word that `typed` is a slip for, the start of, or another tool's word for. Empty if
+// there is none.
 std::string closest_word(std::string_view typed, const std::vector<std::string>& known);
+
+bool is_word_for_device(std::string_view typed);
 
 // What is to be written for a value, as in "a size, such as 4G".
 std::string value_in_words(const Value& value);
