@@ -99,6 +99,13 @@ struct Event {
   std::vector<UsagePoint> history;
 };
 
+inline Event message_event(const char* kind, std::string message) {
+  Event event;
+  event.event = kind;
+  event.message = std::move(message);
+  return event;
+}
+
 // Both end in a newline.
 std::string render_text(const Event& event);
 std::string render_json(const Event& event);

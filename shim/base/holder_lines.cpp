@@ -1,7 +1,6 @@
 #include "base/holder_lines.h"
 
 #include <algorithm>
-#include <cinttypes>
 
 #include "base/frames.h"
 #include "base/text.h"
@@ -55,10 +54,6 @@ std::vector<Row> rows_of(const Event& event) {
 
 }  // namespace
 
-std::string count_blocks(uint64_t blocks) {
-  return strf("%" PRIu64 " block%s", blocks, blocks == 1 ? "" : "s");
-}
-
 std::vector<std::string> holder_lines(const Event& event) {
   std::vector<Row> rows = rows_of(event);
   const bool is_named =
@@ -74,7 +69,7 @@ std::vector<std::string> holder_lines(const Event& event) {
   std::vector<std::string> lines;
   lines.reserve(rows.size());
   for (const Row& row : rows) {
-    const std::string blocks = row.blocks ? count_blocks(row.blocks) : "";
+    const std::string blocks = row.blocks ? format_count(row.blocks, "block") : "";
     lines.push_back(strf("%8s  ", format_size(row.bytes).c_str()) +
                     (is_named ? "" : strf("%10s  ", blocks.c_str())) + row.text);
   }

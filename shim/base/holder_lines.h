@@ -4,8 +4,6 @@
 
 namespace gpucap {
 
-std::string count_blocks(uint64_t blocks);  // "12 blocks"
-
 // The few lines that a report in text has for an event's holders. They add up to its usage.
 std::vector<std::string> holder_lines(const Event& event);
 

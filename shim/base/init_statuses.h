@@ -20,8 +20,7 @@ inline constexpr InitStatus kInitStatuses[] = {
     {2, "CUDA_ERROR_OUT_OF_MEMORY", InitStatus::no_memory,
      "the driver could not get the host memory or the addresses that it needs to start",
      "lift ulimit -v, or free host memory. Under WSL2, try fewer GPUs in CUDA_VISIBLE_DEVICES; "
-     "under "
-     "AddressSanitizer, ASAN_OPTIONS=protect_shadow_gap=0"},
+     "under AddressSanitizer, ASAN_OPTIONS=protect_shadow_gap=0"},
     {3, "CUDA_ERROR_NOT_INITIALIZED", InitStatus::not_ready, "the driver could not initialise",
      "if the parent process used CUDA, start workers with spawn; otherwise check nvidia-smi and "
      "dmesg"},

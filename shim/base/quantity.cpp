@@ -89,9 +89,9 @@ Parsed<Bytes> parse_size(std::string_view text) {
   if (!unit) return {{}, "not one size in K, M, G or T; write it like 4G or 512M"};
   if (number->ambiguous()) return {{}, either_reading(*number)};
   if (number->rest.empty() && number->value > 0 && number->value < kMiB) {
+    const std::string guess = number->spelling() + (number->value < 200 ? "G" : "M");
     return {
-        {},
-        "it has no unit; did you mean " + number->spelling() + (number->value < 200 ? "G?" : "M?")};
+        .value = {}, .problem = "it has no unit; did you mean " + guess + "?", .lacks_unit = true};
   }
   return {static_cast<Bytes>(std::min<long double>(number->value * *unit, kHuge)), {}};
 }
@@ -147,6 +147,10 @@ Parsed<Millis> parse_duration(std::string_view text) {
     rest = number->rest.substr(name.size());
   } while (!rest.empty());
   return {static_cast<Millis>(std::min(total, 1e12L)), {}};
+}
+
+std::string format_count(uint64_t count, const char* noun) {
+  return strf("%" PRIu64 " %s%s", count, noun, count == 1 ? "" : "s");
 }
 
 std::string format_size(Bytes size) {

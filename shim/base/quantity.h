@@ -28,11 +28,14 @@ template <typename T>
 struct Parsed {
   std::optional<T> value;
   std::string problem;  // without a value: what is wrong, and what was probably meant
+  bool lacks_unit = false;
 };
 
 Parsed<Bytes> parse_size(std::string_view text);       // 0 is a size
 Parsed<double> parse_fraction(std::string_view text);  // above 0, up to 1
 Parsed<Millis> parse_duration(std::string_view text);
+
+std::string format_count(uint64_t count, const char* noun);  // "1 block", "12 blocks"
 
 std::string format_size(Bytes size);          // "3.12 GiB", "300 MiB"
 std::string format_duration(Millis time);     // rounded down to one unit: "45s", "12m", "3h", "2d"

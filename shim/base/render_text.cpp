@@ -23,9 +23,10 @@ void add_section(std::string& out, const char* label, const Lines& lines) {
 
 Lines usage_lines(const Event& event) {
   if (!event.used || !event.overhead || !event.blocks) return {};
-  std::string line =
-      format_size(*event.used) + " = " + format_size(saturating_sub(*event.used, *event.overhead)) +
-      " in " + count_blocks(*event.blocks) + " + " + format_size(*event.overhead) + " context";
+  std::string line = format_size(*event.used) + " = " +
+                     format_size(saturating_sub(*event.used, *event.overhead)) + " in " +
+                     format_count(*event.blocks, "block") + " + " + format_size(*event.overhead) +
+                     " context";
   if (event.overhead_estimated) line += " (estimate)";
   if (event.device_free) line += "; the device has " + format_size(*event.device_free) + " free";
   return {line};

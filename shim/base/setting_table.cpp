@@ -134,8 +134,7 @@ Parsed<CapSetting> parse_size_or_share(std::string_view text) {
   if (const auto share = parse_fraction(text).value) return {CapSetting{share, {}}, {}};
   const auto size = parse_size(text);
   if (size.value.value_or(0)) return {CapSetting{{}, size.value}, {}};
-  const bool is_number = size.problem.find("did you mean") != std::string::npos;
-  return {{}, is_number ? size.problem : "write a size like 8G, or a share like 25%"};
+  return {{}, size.lacks_unit ? size.problem : "write a size like 8G, or a share like 25%"};
 }
 
 std::optional<bool> parse_switch(std::string_view text) {

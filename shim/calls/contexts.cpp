@@ -174,7 +174,6 @@ void Contexts::forget(const Context& context) const {
   held_reserve.forget_context(context.id);
   ledger.drop_context(context.id);
   live_handles.drop_context(context.id);
-  pinned.drop_context(context.id);
   Device* device = registry.find(context.device);
   if (!device) return;
   CUcontext expected = context.handle;

@@ -22,7 +22,6 @@ struct Contexts {
   CallSites& sites;
   Ledger& ledger;
   LiveHandles& live_handles;
-  PinnedMemory& pinned;
   DeviceRegistry& registry;
   OverheadMeter& meter;
   Accounts& accounts;

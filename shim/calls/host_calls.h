@@ -8,7 +8,7 @@
 namespace gpucap {
 
 struct HostCalls {
-  PinnedMemory& pinned;
+  LiveHandles& live_handles;
   DeviceRegistry& registry;
   Reporter& reporter;
   Contexts& contexts;

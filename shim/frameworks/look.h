@@ -2,8 +2,6 @@
 // helper thread. It finds nothing if the caller holds the GIL, or if the GIL is not to be had.
 #pragma once
 
-#include <map>
-
 #include "frameworks/framework.h"
 #include "os/python_script.h"
 

@@ -128,8 +128,7 @@ void PoolFloor::note_handle(int device, const Framework* maker, const Library& l
 
 std::map<const Framework*, PoolFacts> PoolFloor::pools(const Device& device) {
   const Usage usage = parts_.accounts.usage(device);
-  const auto memory = parts_.registry.memory(device);
-  const Bytes room = usage.free_with_reserve(memory ? memory->free : kHuge);
+  const Bytes room = usage.free_with_reserve(parts_.registry.free_memory(device).value_or(kHuge));
   std::map<const Framework*, PoolFacts> pools;
   const Locked locked(lock_);
   DeviceState& state = states_[device.ordinal];

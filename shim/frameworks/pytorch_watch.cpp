@@ -20,12 +20,6 @@ std::atomic<bool> made_tensor_since_error{false};
 enum class Observer : uint8_t { missing, attached, unsupported };
 std::atomic<Observer> observer{Observer::missing};
 
-template <typename Work>
-void as_guest(const Work& work) {
-  const KeepErrno keep;
-  best_effort(work);
-}
-
 // It runs no bytecode, so the GIL stays with this thread.
 void attach_observer(const PythonApi& python) {
   static constinit NativeFunction* observe = nullptr;

@@ -11,10 +11,18 @@ namespace {
 
 template <typename Work>
 int guarded(const Work& work) {
-  const KeepErrno keep;
   int result = GPUCAP_INACTIVE;
-  best_effort([&] { result = work(); });
+  as_guest([&] { result = work(); });
   return result;
+}
+
+template <typename Work>
+int unless_disabled(const Work& work) {
+  return guarded([&] {
+    const NoCancel no_cancel;
+    Process& process = current_process(Reread::yes);
+    return process.settings().disable ? GPUCAP_INACTIVE : work(process);
+  });
 }
 
 // Before CUDA has started, any device may turn out to exist.
@@ -42,9 +50,7 @@ extern "C" {
 void gpucap_holds_quotas() {}
 
 int gpucap_get_usage_v1(int ordinal, gpucap_usage* out, size_t size) {
-  return guarded([&] {
-    Process& process = current_process(Reread::yes);
-    if (process.settings().disable) return GPUCAP_INACTIVE;
+  return unless_disabled([&](Process& process) {
     if (!out) return GPUCAP_INVALID;
     Device* device = process.registry.find(ordinal);
     if (!device) return GPUCAP_NO_DEVICE;
@@ -60,10 +66,7 @@ int gpucap_get_usage_v1(int ordinal, gpucap_usage* out, size_t size) {
 
 // Reports call the cap `name`, such as "--gpu-share". Why a cap is invalid is written to `problem`.
 int gpucap_set_cap_v1(int ordinal, const char* text, const char* name, char* problem, size_t size) {
-  return guarded([&] {
-    const NoCancel no_cancel;
-    Process& process = current_process(Reread::yes);
-    if (process.settings().disable) return GPUCAP_INACTIVE;
+  return unless_disabled([&](Process& process) {
     if (ordinal != GPUCAP_ALL_DEVICES && !may_exist(ordinal)) return GPUCAP_NO_DEVICE;
     CapSetting cap;
     if (text) {
@@ -82,10 +85,7 @@ int gpucap_set_cap_v1(int ordinal, const char* text, const char* name, char* pro
 
 // For the Python package's Ray worker. Any cap that the last task has chosen ends too.
 int gpucap_begin_ray_task_v1(double gpus) {
-  return guarded([&] {
-    const NoCancel no_cancel;
-    Process& process = current_process(Reread::yes);
-    if (process.settings().disable) return GPUCAP_INACTIVE;
+  return unless_disabled([&](Process& process) {
     set_ray_share(gpus);
     change_cap(process, std::nullopt, {});
     return GPUCAP_OK;
@@ -93,10 +93,7 @@ int gpucap_begin_ray_task_v1(double gpus) {
 }
 
 int gpucap_trim_v1(uint64_t* released) {
-  return guarded([&] {
-    const NoCancel no_cancel;
-    Process& process = current_process(Reread::yes);
-    if (process.settings().disable) return GPUCAP_INACTIVE;
+  return unless_disabled([&](Process& process) {
     const auto outcome =
         process.watcher.trimmer().trim(Trimmer::Request::asked, "as the program asked", released);
     return outcome == Trimmer::Outcome::done ? GPUCAP_OK : GPUCAP_BUSY;

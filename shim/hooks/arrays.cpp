@@ -1,16 +1,10 @@
-// Arrays and mipmaps. Their layout is the driver's secret, but it does give the size of a
-// deferred array of the same shape, which takes no memory.
-#include <algorithm>
-
-#include "hooks/handlers.h"
+// An array's layout is the driver's secret, but it does give the size of a deferred array of the
+// same shape, which takes no memory.
+#include "hooks/arrays.h"
 
 namespace gpucap {
-namespace {
 
-using Shape = CUDA_ARRAY3D_DESCRIPTOR;
-
-// For drivers before 11.6, which have no deferred arrays. Measurements correct it.
-Bytes estimate(const Shape& shape, unsigned levels) {
+Bytes estimate_array_size(const ArrayShape& shape, unsigned levels) {
   Bytes channel = 4;
   if (shape.Format == CU_AD_FORMAT_UNSIGNED_INT8 || shape.Format == CU_AD_FORMAT_SIGNED_INT8)
     channel = 1;
@@ -33,9 +27,8 @@ Bytes estimate(const Shape& shape, unsigned levels) {
   return static_cast<Bytes>(std::min(total, double{kHuge}));
 }
 
-// `levels` is 0 for a plain array.
-Bytes size_of(Shape shape, unsigned levels, int device) {
-  const Bytes estimated = estimate(shape, levels);
+Bytes array_size(ArrayShape shape, unsigned levels, int device) {
+  const Bytes estimated = estimate_array_size(shape, levels);
   if (!driver.cuArrayGetMemoryRequirements) return estimated;
   const RelaxedCapture relaxed;
   shape.Flags |= CUDA_ARRAY3D_DEFERRED_MAPPING;
@@ -50,74 +43,6 @@ Bytes size_of(Shape shape, unsigned levels, int device) {
     driver.cuMipmappedArrayDestroy(mipmap);
   }
   return needs.size ? needs.size : estimated;
-}
-
-template <typename Descriptor>
-Shape shape_of(const Descriptor& from) {
-  Shape shape = {from.Width, from.Height, 0, from.Format, from.NumChannels, 0};
-  if constexpr (requires { from.Depth; }) {
-    shape.Depth = from.Depth;
-    shape.Flags = from.Flags;
-  }
-  return shape;
-}
-
-Status destroy_own(CUarray array) { return driver.cuArrayDestroy(array); }
-Status destroy_own(CUmipmappedArray mipmap) { return driver.cuMipmappedArrayDestroy(mipmap); }
-
-template <typename Handle, typename Descriptor, typename... Levels>
-Status create_array(Real<Handle*, const Descriptor*, Levels...> real, Handle* out,
-                    const Descriptor* descriptor, Levels... levels) {
-  Process& process = real.process();
-  const Shape shape = descriptor ? shape_of(*descriptor) : Shape{};
-  // Sparse and deferred arrays are backed by cuMemCreate, which is charged by itself.
-  const bool backed =
-      shape.Width && !(shape.Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING));
-  if (!out || !backed)
-    return process.allocator.uncharged(real.name(), 0, real(out, descriptor, levels...));
-  const Place place = process.contexts.current_place();
-  if (!place)
-    return process.allocator.warn_unknown_device(real.name(), estimate(shape, 1),
-                                                 real(out, descriptor, levels...));
-  const Bytes size = size_of(shape, (std::max(levels, 1U) + ... + 0), place.device);
-  return process.allocator.allocate(
-      real.name(),
-      {.device = place.device, .kind = Kind::array, .size = size, .owner = place.context_id},
-      nullptr,
-      [&] {
-        const Status status = real(out, descriptor, levels...);
-        return Allocated{status, status == CUDA_SUCCESS ? reinterpret_cast<uint64_t>(*out) : 0};
-      },
-      [&](uint64_t key) {
-        process.ledger.free(KeySpace::array, key, [&] { return destroy_own(*out); });
-        *out = nullptr;
-      });
-}
-
-}  // namespace
-
-Status array_create_v1(Real<CUarray*, const CUDA_ARRAY_DESCRIPTOR_v1*> real, CUarray* out,
-                       const CUDA_ARRAY_DESCRIPTOR_v1* shape) {
-  return create_array(real, out, shape);
-}
-
-Status array_create(Real<CUarray*, const CUDA_ARRAY_DESCRIPTOR*> real, CUarray* out,
-                    const CUDA_ARRAY_DESCRIPTOR* shape) {
-  return create_array(real, out, shape);
-}
-
-Status array_3d_create_v1(Real<CUarray*, const CUDA_ARRAY3D_DESCRIPTOR_v1*> real, CUarray* out,
-                          const CUDA_ARRAY3D_DESCRIPTOR_v1* shape) {
-  return create_array(real, out, shape);
-}
-
-Status array_3d_create(Real<CUarray*, const Shape*> real, CUarray* out, const Shape* shape) {
-  return create_array(real, out, shape);
-}
-
-Status mipmap_create(Real<CUmipmappedArray*, const Shape*, unsigned> real, CUmipmappedArray* out,
-                     const Shape* shape, unsigned levels) {
-  return create_array(real, out, shape, levels);
 }
 
 }  // namespace gpucap

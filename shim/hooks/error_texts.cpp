@@ -11,9 +11,8 @@ void notice_question(Process& process, const char* api, Status status) {
       process.reporter.error_texts.reveals_failure(status, pthread_self(), steady_now());
   if (!is_news || outer_calls.creation || outer_calls.failed_last_time) return;
   const Device* device = process.contexts.current_device();
-  for (const Device* other : process.registry.devices()) {
-    if (!device && process.registry.has_context(other->ordinal)) device = other;
-  }
+  if (const auto in_use = process.registry.devices_with_context(); !device && !in_use.empty())
+    device = in_use.front();
   // A program with no context has nothing that could have run out.
   if (!device) return;
   Failure failure = {.operation = Operation::unseen,

@@ -7,7 +7,6 @@ namespace gpucap {
 namespace {
 
 using Nodes = const CUgraphNode*;
-using Edges = const CUgraphEdgeData*;
 
 template <typename Parameters>
 Status add_allocation(Process& process, const char* api, CUgraph graph, const Parameters* node,
@@ -18,19 +17,6 @@ Status add_allocation(Process& process, const char* api, CUgraph graph, const Pa
   if (!device) return add();
   return process.graphs.add_allocation_node(api, graph, device->ordinal, node->bytesize,
                                             &node->dptr, add);
-}
-
-Status add_any(Process& process, const char* api, CUgraph graph, const CUgraphNodeParams* node,
-               const std::function<Status()>& add) {
-  if (node && node->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
-    return add_allocation(process, api, graph, &node->alloc, add);
-  const Status status = add();
-  if (status != CUDA_SUCCESS) return status;
-  if (node->type == CU_GRAPH_NODE_TYPE_MEM_FREE)
-    process.graphs.add_free_node(graph, node->free.dptr);
-  if (node->type == CU_GRAPH_NODE_TYPE_GRAPH)
-    process.graph_plans.add_child(graph, node->graph.graph);
-  return status;
 }
 
 Status upload_or_launch(Real<CUgraphExec, CUstream> real, CUgraphExec graph, CUstream stream,
@@ -61,18 +47,17 @@ Status add_free_node(Real<CUgraphNode*, CUgraph, Nodes, size_t, CUdeviceptr> rea
   return status;
 }
 
-Status add_node_v1(Real<CUgraphNode*, CUgraph, Nodes, size_t, CUgraphNodeParams*> real,
-                   CUgraphNode* out, CUgraph graph, Nodes after, size_t count,
-                   CUgraphNodeParams* node) {
-  return add_any(real.process(), real.name(), graph, node,
-                 [&] { return real(out, graph, after, count, node); });
-}
-
-Status add_node(Real<CUgraphNode*, CUgraph, Nodes, Edges, size_t, CUgraphNodeParams*> real,
-                CUgraphNode* out, CUgraph graph, Nodes after, Edges edges, size_t count,
-                CUgraphNodeParams* node) {
-  return add_any(real.process(), real.name(), graph, node,
-                 [&] { return real(out, graph, after, edges, count, node); });
+Status add_any_node(Process& process, const char* api, CUgraph graph, const CUgraphNodeParams* node,
+                    const std::function<Status()>& add) {
+  if (node && node->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+    return add_allocation(process, api, graph, &node->alloc, add);
+  const Status status = add();
+  if (status != CUDA_SUCCESS) return status;
+  if (node->type == CU_GRAPH_NODE_TYPE_MEM_FREE)
+    process.graphs.add_free_node(graph, node->free.dptr);
+  if (node->type == CU_GRAPH_NODE_TYPE_GRAPH)
+    process.graph_plans.add_child(graph, node->graph.graph);
+  return status;
 }
 
 // An upload that is asked for here is made separately, so that it can be refused.

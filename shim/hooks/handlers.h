@@ -5,8 +5,10 @@
 #include <utility>
 
 #include "driver/activity.h"
+#include "hooks/arrays.h"
 #include "hooks/lifecycle.h"
-#include "hooks/real.h"
+#include "hooks/linear_memory.h"
+#include "hooks/queries.h"
 
 namespace gpucap {
 
@@ -37,6 +39,17 @@ Handler<int> runtime_error_text;
 
 // The rest serve many functions each, and pass most of their parameters on unread.
 
+void* hook_for(const char* name, void* function, int version, cuuint64_t flags);
+
+// The real function is asked first, so that a missing symbol stays missing.
+template <typename... Args>
+Status get_proc_address(Real<const char*, void**, int, cuuint64_t, Args...> real, const char* name,
+                        void** out, int version, cuuint64_t flags, Args... args) {
+  const Status status = real(name, out, version, flags, args...);
+  if (status == CUDA_SUCCESS && name && out && *out) *out = hook_for(name, *out, version, flags);
+  return status;
+}
+
 // The device is the last parameter of every variant.
 template <typename... Args>
 Status ctx_create(Real<CUcontext*, Args...> real, CUcontext* out, Args... args) {
@@ -59,6 +72,17 @@ Status begin_capture(Real<CUstream, Args...> real, CUstream stream, Args... args
   return status;
 }
 
+Status add_any_node(Process& process, const char* api, CUgraph graph, const CUgraphNodeParams* node,
+                    const std::function<Status()>& add);
+
+template <typename... Args>
+Status add_node(Real<CUgraphNode*, CUgraph, Args...> real, CUgraphNode* out, CUgraph graph,
+                Args... args) {
+  const auto* node = std::get<CUgraphNodeParams*>(std::tuple(args...));
+  return add_any_node(real.process(), real.name(), graph, node,
+                      [&] { return real(out, graph, args...); });
+}
+
 template <typename... Args>
 Status instantiate(Real<CUgraphExec*, CUgraph, Args...> real, CUgraphExec* out, CUgraph graph,
                    Args... args) {
@@ -73,12 +97,6 @@ template <typename Graph>
 Status destroy_graph(Real<Graph> real, Graph graph) {
   real.process().graph_plans.assign(graph, nullptr);
   return real(graph);
-}
-
-template <typename Handle>
-Status destroy_array(Real<Handle> real, Handle handle) {
-  return real.process().ledger.free(KeySpace::array, reinterpret_cast<uint64_t>(handle),
-                                    [&] { return real(handle); });
 }
 
 template <typename Module, typename... Args>

@@ -46,9 +46,8 @@ void if_gpucap_was_used(const Work& work) {
   Process* process = the_process;
   if (!process || process->pid != getpid() || hooks_bypassed) return;
   if (!process->configuration.has_been_read() || process->settings().disable) return;
-  const KeepErrno keep;
   const Scoped inside(hooks_bypassed, true);
-  best_effort([&] { work(*process); });
+  as_guest([&] { work(*process); });
 }
 
 // Launches may have taken memory since the last measurement. That matters only to the summary, a

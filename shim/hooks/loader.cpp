@@ -120,8 +120,7 @@ constinit Dlsym gpucap_next_dlsym = nullptr;
 
 [[gnu::visibility("default")]] int dlclose(void* handle) noexcept {
   const auto if_cuda = [](const auto& work) {
-    const KeepErrno keep;
-    if (the_process || driver.bound()) best_effort(work);
+    if (the_process || driver.bound()) as_guest(work);
   };
   std::vector<std::atomic<void*>*> loaded_before;
   if_cuda([&] { loaded_before = loaded_providers(); });

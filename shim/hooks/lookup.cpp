@@ -1,4 +1,4 @@
-// cuGetProcAddress. The real function is asked first, so that a missing symbol stays missing.
+// Chooses the hook for what cuGetProcAddress has found.
 #include "base/text.h"
 #include "hooks/handlers.h"
 #include "hooks/routing.h"
@@ -24,6 +24,8 @@ std::string successor(std::span<const Hook> variants) {
   const ptrdiff_t count = std::ranges::count(variants, false, &Hook::per_thread_stream);
   return std::string(stem_of(variants.front().name)) + strf("_v%td", count + 1);
 }
+
+}  // namespace
 
 void* hook_for(const char* name, void* function, int version, cuuint64_t flags) {
   const std::span<const Hook> variants = variants_of(name);
@@ -52,26 +54,6 @@ void* hook_for(const char* name, void* function, int version, cuuint64_t flags) 
                                            : std::vector<uintptr_t>();
   return substitute(*hook, function,
                     stack.empty() ? nullptr : reinterpret_cast<void*>(stack.front()));
-}
-
-Status redirect(Status status, const char* name, void** function, int version, cuuint64_t flags) {
-  if (status == CUDA_SUCCESS && name && function && *function)
-    *function = hook_for(name, *function, version, flags);
-  return status;
-}
-
-}  // namespace
-
-Status get_proc_address_v1(Real<const char*, void**, int, cuuint64_t> real, const char* name,
-                           void** function, int version, cuuint64_t flags) {
-  return redirect(real(name, function, version, flags), name, function, version, flags);
-}
-
-Status get_proc_address(
-    Real<const char*, void**, int, cuuint64_t, CUdriverProcAddressQueryResult*> real,
-    const char* name, void** function, int version, cuuint64_t flags,
-    CUdriverProcAddressQueryResult* result) {
-  return redirect(real(name, function, version, flags, result), name, function, version, flags);
 }
 
 }  // namespace gpucap

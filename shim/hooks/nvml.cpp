@@ -51,9 +51,10 @@ int likely_ordinal(const std::optional<std::string>& visible, const Identity& id
   return found == entries.end() ? -1 : static_cast<int>(found - entries.begin());
 }
 
-// Nothing where the real figures stand.
-std::optional<Usage> usage_of(Process& process, const void* nvml, nvmlDevice_t handle,
-                              Bytes total) {
+}  // namespace
+
+std::optional<Usage> usage_in_nvml(Process& process, const void* nvml, nvmlDevice_t handle,
+                                   Bytes total) {
   if (!process.settings().nvml_capped) return std::nullopt;
   const Identity identity = identify(nvml, handle);
   Device* device = cuda_device(process.registry, identity);
@@ -69,38 +70,12 @@ std::optional<Usage> usage_of(Process& process, const void* nvml, nvmlDevice_t h
   return usage.cap.is_set() ? std::optional(usage) : std::nullopt;
 }
 
-template <typename Memory>
-Status get_memory(Real<nvmlDevice_t, Memory*> real, nvmlDevice_t device, Memory* memory) {
-  const Status status = real(device, memory);
-  if (status != NVML_SUCCESS || !memory) return status;
-  if (const auto usage = usage_of(real.process(), real.address(), device, memory->total)) {
-    memory->total = usage->visible_total();
-    memory->free =
-        real.process().callers.visible_free(real.process().settings(), *usage, memory->free);
-    memory->used = saturating_sub(memory->total, memory->free);
-    if constexpr (requires { memory->reserved; }) memory->reserved = 0;
-  }
-  return status;
-}
-
-}  // namespace
-
-Status nvml_memory_v1(Real<nvmlDevice_t, nvmlMemory_t*> real, nvmlDevice_t device,
-                      nvmlMemory_t* memory) {
-  return get_memory(real, device, memory);
-}
-
-Status nvml_memory(Real<nvmlDevice_t, nvmlMemory_v2_t*> real, nvmlDevice_t device,
-                   nvmlMemory_v2_t* memory) {
-  return get_memory(real, device, memory);
-}
-
 Status nvml_attributes(Real<nvmlDevice_t, nvmlDeviceAttributes_t*> real, nvmlDevice_t device,
                        nvmlDeviceAttributes_t* attributes) {
   const Status status = real(device, attributes);
   if (status != NVML_SUCCESS || !attributes) return status;
   const auto usage =
-      usage_of(real.process(), real.address(), device, attributes->memorySizeMB * kMiB);
+      usage_in_nvml(real.process(), real.address(), device, attributes->memorySizeMB * kMiB);
   if (usage && usage->cap.is_set()) attributes->memorySizeMB = usage->visible_total() / kMiB;
   return status;
 }

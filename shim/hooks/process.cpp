@@ -35,9 +35,7 @@ void report_bad_settings(const Settings& settings, Log& log) {
   if (settings.disable || !log.is_enabled(LogLevel::error)) return;
   for (const SettingProblem& problem : settings.problems) {
     if (!log.is_first_time(problem.finding)) continue;
-    Event event;
-    event.event = "config_error";
-    event.message = problem.message();
+    Event event = message_event("config_error", problem.message());
     event.setting = problem.variable;
     log.write(LogLevel::error, std::move(event));
   }

@@ -27,7 +27,6 @@ struct Process {
   Mappings mappings;
   GraphPlans graph_plans;
   LiveHandles live_handles;
-  PinnedMemory pinned;
 
   DeviceRegistry registry;
   RunningGraphs running_graphs{registry.epoch()};
@@ -46,9 +45,8 @@ struct Process {
   Recovery recovery{remedy_parts};
   Watcher watcher{remedy_parts, memberships, recovery};
   RunRecord run{ledger};
-  const ReportParts report_parts{configuration, log,        sites,    ledger,
-                                 live_handles,  pinned,     registry, identity,
-                                 accounts,      pool_floor, run};
+  const ReportParts report_parts{configuration, log,      sites,    ledger,     live_handles,
+                                 registry,      identity, accounts, pool_floor, run};
   Reporter reporter{report_parts};
   RunReporter run_reporter{report_parts};
   Profiler profiler{report_parts};
@@ -56,14 +54,14 @@ struct Process {
   Grants grants{report_parts, run_reporter, profiler};
   Allocator allocator{configuration, log,     sites,      ledger,   registry, pools,
                       meter,         callers, pool_floor, recovery, reporter, grants};
-  Contexts contexts{configuration, log,      sites,    ledger,       live_handles,
-                    pinned,        registry, meter,    accounts,     callers,
-                    held_reserve,  recovery, reporter, run_reporter, watcher};
+  Contexts contexts{configuration, log,      sites,        ledger,  live_handles,
+                    registry,      meter,    accounts,     callers, held_reserve,
+                    recovery,      reporter, run_reporter, watcher};
   Handles handles{sites,      ledger,       live_handles, registry, meter,   callers,
                   pool_floor, held_reserve, recovery,     reporter, contexts};
   OverheadCalls overhead_calls{
       {sites, ledger, live_handles, registry, meter, recovery, reporter, contexts}};
-  HostCalls host_calls{pinned, registry, reporter, contexts};
+  HostCalls host_calls{live_handles, registry, reporter, contexts};
   GraphMemory graphs{ledger, graph_plans, registry.captures, running_graphs,
                      pools,  allocator,   contexts};
 };

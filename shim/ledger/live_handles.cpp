@@ -18,6 +18,15 @@ void LiveHandles::drop_context(uint64_t context_id) {
   std::erase_if(handles_, [&](const auto& entry) { return entry.second.context_id == context_id; });
 }
 
+SiteTotal LiveHandles::total(const char* kind) {
+  const std::lock_guard locked(mutex_);
+  SiteTotal sum;
+  for (const auto& [key, handle] : handles_) {
+    if (key.first == kind) sum.add(handle.bytes);
+  }
+  return sum;
+}
+
 std::optional<LiveHandles::Total> LiveHandles::largest(int device) {
   std::map<const char*, Total> kinds;
   std::map<std::pair<const char*, uint64_t>, SiteTotal> sites;

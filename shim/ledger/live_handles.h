@@ -1,25 +1,24 @@
-// The library handles, contexts, streams and modules that exist now, so that a report can name a
-// leak of them.
+// The library handles, contexts, streams, modules and blocks of pinned host memory that exist now,
+// so that a report can name a leak of them.
 #pragma once
 
 #include <map>
-#include <optional>
+#include <mutex>
 
 #include "base/event.h"
-#include "base/spin_lock.h"
 
 namespace gpucap {
 
 // The kinds that are no library's. A kind is known by its address.
 inline constexpr char kContextKind[] = "context", kStreamKind[] = "stream",
-                      kModuleKind[] = "module";
+                      kModuleKind[] = "module", kPinnedKind[] = "pinned block";
 
 class LiveHandles {
  public:
   struct Handle {
-    int device;
+    int device = -1;  // pinned memory is on none, and no cap covers it
     uint64_t context_id;
-    uint64_t site;  // the call site that made it
+    uint64_t site = 0;  // the call site that made it
     Bytes bytes;
   };
   struct Total {
@@ -33,6 +32,7 @@ class LiveHandles {
   void add(const char* kind, uint64_t value, const Handle& handle);
   void remove(const char* kind, uint64_t value);
   void drop_context(uint64_t context_id);
+  SiteTotal total(const char* kind);
   // Of the kind that holds the most on the device, among those of which there are many.
   static constexpr uint64_t kMany = 8;
   std::optional<Total> largest(int device);

@@ -46,6 +46,7 @@ struct Usage : DeviceLimits {
   std::optional<LimitUse> tightest = {};  // the limit through which they take it
   uint64_t refusals = 0;
 
+  [[nodiscard]] Bytes in_blocks() const { return used - overhead; }
   // The limit that would refuse a request first.
   [[nodiscard]] LimitUse binding() const { return tightest.value_or(LimitUse{cap, others}); }
 

@@ -40,7 +40,7 @@ Bytes OverheadMeter::measure_if_changed(const Device& device, Pace pace) {
   const Usage before = parts_.ledger.usage(device.ordinal);
   const auto memory = parts_.registry.memory(device);
   if (!memory) return 0;
-  const Bytes beyond_blocks = memory->used() - (before.used - before.overhead - before.managed);
+  const Bytes beyond_blocks = memory->used() - (before.in_blocks() - before.managed);
   if (beyond_blocks == state.beyond_blocks || (pace == Pace::sparingly && !may_query(device)))
     return 0;
   take_measurement(device);

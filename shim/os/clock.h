@@ -17,6 +17,8 @@ inline Millis read_clock(clockid_t clock) {
 inline Millis steady_now() { return read_clock(CLOCK_MONOTONIC_COARSE); }
 inline Millis wall_now() { return read_clock(CLOCK_REALTIME); }
 
+inline timespec to_timespec(Millis time) { return {time / 1000, time % 1000 * 1'000'000}; }
+
 // Polls until `ready()`. False if the deadline, a time of steady_now(), came first.
 template <typename Ready>
 [[nodiscard]] bool wait_until(Millis deadline, const Ready& ready) {

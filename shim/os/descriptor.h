@@ -33,6 +33,13 @@ class Descriptor : NoCopy {
   int fd_;
 };
 
+// All zeros for a descriptor that is not open.
+inline struct stat status_of(int fd) {
+  struct stat info = {};
+  fstat(fd, &info);
+  return info;
+}
+
 // Returns 0 or the error. It raises no signal in the host.
 int write_all(int fd, std::string_view text);
 

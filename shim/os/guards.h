@@ -48,6 +48,13 @@ bool best_effort(const Work& work) {
   }
 }
 
+// The same on one of the host's threads, whose errno it keeps.
+template <typename Work>
+void as_guest(const Work& work) {
+  const KeepErrno keep;
+  best_effort(work);
+}
+
 // Sets a variable for one scope.
 template <typename T>
 class Scoped : NoCopy {

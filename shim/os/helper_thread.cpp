@@ -67,8 +67,7 @@ HelperThread::Outcome HelperThread::run(std::function<void(Job&)> work, Millis p
   stuck_ = outcome != Outcome::done;
   // A join also shows a host's ThreadSanitizer that the work came first. It is timed, since the
   // thread's exit runs the host's destructors.
-  const Millis soon = wall_now() + 100;
-  const timespec until = {soon / 1000, soon % 1000 * 1'000'000};
+  const timespec until = to_timespec(wall_now() + 100);
   if (outcome != Outcome::done || pthread_timedjoin_np(thread, nullptr, &until) != 0)
     pthread_detach(thread);
   return outcome;

@@ -4,7 +4,7 @@
 
 #include <csignal>
 
-#include "base/spin_lock.h"
+#include "os/clock.h"
 #include "os/guards.h"
 
 namespace gpucap {
@@ -56,7 +56,7 @@ bool InterruptibleSleep::sleep(Millis duration) const {
   for (const int number : {SIGINT, SIGTERM}) {
     if (!sigismember(&hosts_mask, number)) sigdelset(&mask, number);
   }
-  const timespec time = {duration / 1000, duration % 1000 * 1'000'000};
+  const timespec time = to_timespec(duration);
   if (ppoll(nullptr, 0, &time, &mask) < 0) ++interrupts;
   return interrupts == interrupts_;
 }

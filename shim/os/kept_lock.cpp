@@ -7,6 +7,7 @@
 #include <atomic>
 
 #include "os/descriptor.h"
+#include "os/guards.h"
 
 namespace gpucap {
 namespace {
@@ -32,26 +33,23 @@ void close_if_ours(Entry& entry) {
 }
 
 void in_forked_child() {
-  const int error = errno;
+  const KeepErrno keep;
   for (Entry& entry : entries) close_if_ours(entry);
-  errno = error;
 }
 
 }  // namespace
 
 void KeptLock::keep(int fd) {
   struct statfs filesystem = {};
-  struct stat info = {};
-  if (fstatfs(fd, &filesystem) != 0 || filesystem.f_type != kOverlayMagic || fstat(fd, &info) != 0)
-    return;
+  if (fstatfs(fd, &filesystem) != 0 || filesystem.f_type != kOverlayMagic) return;
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, [] { pthread_atfork(nullptr, nullptr, in_forked_child); });
   Descriptor copy(fcntl(fd, F_DUPFD_CLOEXEC, kLowestDescriptor));
   for (Entry& entry : entries) {
     if (int none = 0; !copy || !entry.fd.compare_exchange_strong(none, copy.get())) continue;
     copy.release();
-    entry.device = info.st_dev;
-    entry.inode = info.st_ino;
+    entry.device = status_of(fd).st_dev;
+    entry.inode = status_of(fd).st_ino;
     entry_ = static_cast<int>(&entry - entries.data());
   }
 }

@@ -25,8 +25,8 @@ struct FileId {
 };
 
 FileId identify(int fd) {
-  struct stat info = {};
-  return fstat(fd, &info) == 0 ? FileId{info.st_dev, info.st_ino} : FileId{};
+  const struct stat info = status_of(fd);
+  return {info.st_dev, info.st_ino};
 }
 
 constinit FileId streams_at_load[STDERR_FILENO + 1];
@@ -63,8 +63,7 @@ int write_locked(int fd, std::string_view text) {
 int write_descriptor(int fd, std::string_view text) {
   if (!is_a_log(fd)) return EBADF;
   // Ranks share one open pipe, so only a descriptor of this process's own can be locked.
-  struct stat info = {};
-  if (text.size() > PIPE_BUF && fstat(fd, &info) == 0 && S_ISFIFO(info.st_mode) &&
+  if (text.size() > PIPE_BUF && S_ISFIFO(status_of(fd).st_mode) &&
       (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY) {
     const std::string path = "/proc/self/fd/" + std::to_string(fd);
     const Descriptor own(open(path.c_str(), O_WRONLY | O_CLOEXEC | O_NONBLOCK));
@@ -75,10 +74,9 @@ int write_descriptor(int fd, std::string_view text) {
 
 // The standard stream that has been redirected to the file that `fd` is open on, as by `>job.log`.
 std::optional<int> stream_redirected_to(int fd) {
-  struct stat info = {};
-  if (fstat(fd, &info) != 0 || !S_ISREG(info.st_mode)) return std::nullopt;
+  if (!S_ISREG(status_of(fd).st_mode)) return std::nullopt;
   for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
-    if (identify(stream) != FileId{info.st_dev, info.st_ino}) continue;
+    if (identify(stream) != identify(fd)) continue;
     const int flags = fcntl(stream, F_GETFL);
     if (!(flags & O_APPEND) && (flags & O_ACCMODE) != O_RDONLY && is_a_log(stream)) return stream;
   }
@@ -126,10 +124,7 @@ bool Log::is_first_time(const std::string& topic) {
 }
 
 void Log::notice(LogLevel level, std::string message, const char* kind) {
-  Event event;
-  event.event = kind;
-  event.message = std::move(message);
-  write(level, std::move(event));
+  write(level, message_event(kind, std::move(message)));
 }
 
 void Log::warn_once(const std::string& message) {
@@ -153,10 +148,8 @@ void Log::write(LogLevel level, Event event) {
     if (!error) {
       text = render_text(event);
     } else if (!fell_back_.exchange(true)) {
-      Event warning;
-      warning.event = "notice";
-      warning.message =
-          "cannot write GPUCAP_LOG=" + path + " (" + error_text(error) + "); using standard error";
+      Event warning = message_event("notice", "cannot write GPUCAP_LOG=" + path + " (" +
+                                                  error_text(error) + "); using standard error");
       text.insert(0, render(warning));
     }
   }

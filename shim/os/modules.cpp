@@ -48,21 +48,19 @@ struct LoaderCounts {
 LoaderCounts loader_counts() {
   const NoFork no_fork;
   LoaderCounts counts;
-  dl_iterate_phdr(
-      [](dl_phdr_info* info, size_t, void* data) {
-        *static_cast<LoaderCounts*>(data) = {info->dlpi_adds, info->dlpi_subs};
-        return 1;
-      },
-      &counts);
+  for_each_loaded([&](const dl_phdr_info& info) {
+    counts = {info.dlpi_adds, info.dlpi_subs};
+    return true;
+  });
   return counts;
 }
 
 }  // namespace
 
 Module::Module(const dl_phdr_info& info, int index) : info_(info), index_(index) {
-  for (int i = 0; i < info.dlpi_phnum; ++i) {
-    if (info.dlpi_phdr[i].p_type != PT_DYNAMIC) continue;
-    const auto* entry = reinterpret_cast<const ElfW(Dyn)*>(bias() + info.dlpi_phdr[i].p_vaddr);
+  for (const auto& header : headers()) {
+    if (header.p_type != PT_DYNAMIC) continue;
+    const auto* entry = reinterpret_cast<const ElfW(Dyn)*>(bias() + header.p_vaddr);
     for (; entry->d_tag != DT_NULL; ++entry) {
       // The loader relocates only some of the entries, and none of the vDSO's.
       const uintptr_t at = entry->d_un.d_ptr + (entry->d_un.d_ptr < bias() ? bias() : 0);
@@ -95,16 +93,14 @@ std::string_view Module::soname() const {
 
 bool Module::contains(const void* address) const {
   const uintptr_t offset = reinterpret_cast<uintptr_t>(address) - bias();
-  for (int i = 0; i < info_.dlpi_phnum; ++i) {
-    const ElfW(Phdr)& header = info_.dlpi_phdr[i];
+  for (const auto& header : headers()) {
     if (header.p_type == PT_LOAD && offset - header.p_vaddr < header.p_memsz) return true;
   }
   return false;
 }
 
 std::string Module::build_id() const {
-  for (int i = 0; i < info_.dlpi_phnum; ++i) {
-    const ElfW(Phdr)& header = info_.dlpi_phdr[i];
+  for (const auto& header : headers()) {
     const auto* at = reinterpret_cast<const unsigned char*>(bias() + header.p_vaddr);
     if (header.p_type != PT_NOTE || !contains(at)) continue;
     const unsigned char* end = at + header.p_memsz;
@@ -123,8 +119,7 @@ std::string Module::build_id() const {
 }
 
 std::string Module::head() const {
-  for (int i = 0; i < info_.dlpi_phnum; ++i) {
-    const ElfW(Phdr)& header = info_.dlpi_phdr[i];
+  for (const auto& header : headers()) {
     if (header.p_type != PT_LOAD || header.p_offset != 0 || !(header.p_flags & PF_R)) continue;
     return {reinterpret_cast<const char*>(bias() + header.p_vaddr),
             std::min<size_t>(header.p_filesz, 1024)};
@@ -184,7 +179,7 @@ void** Module::import_slot(const char* name) const {
 
 bool Module::is_sealed(const void* address) const {
   const uintptr_t offset = reinterpret_cast<uintptr_t>(address) - bias(), page = getpagesize();
-  return std::any_of(info_.dlpi_phdr, info_.dlpi_phdr + info_.dlpi_phnum, [&](const auto& header) {
+  return std::ranges::any_of(headers(), [&](const auto& header) {
     return header.p_type == PT_GNU_RELRO && offset >= header.p_vaddr / page * page &&
            offset < (header.p_vaddr + header.p_memsz) / page * page;
   });
@@ -217,14 +212,11 @@ void for_each_module(const std::function<bool(const Module&)>& visit) {
   int index = 0;
   bool no_memory = false;
   // gpucap's unwinder cannot pass glibc's frame, whose clean-up belongs to the host's.
-  auto step = [&](const dl_phdr_info& info) {
+  for_each_loaded([&](const dl_phdr_info& info) {
     bool stop = true;
     no_memory = !best_effort([&] { stop = visit(Module(info, index++)); });
     return stop;
-  };
-  dl_iterate_phdr([](dl_phdr_info* info, size_t,
-                     void* data) -> int { return (*static_cast<decltype(step)*>(data))(*info); },
-                  &step);
+  });
   if (no_memory) throw NoHostMemory();
 }
 

@@ -5,8 +5,8 @@
 #include <link.h>
 
 #include <functional>
+#include <span>
 #include <string>
-#include <string_view>
 
 namespace gpucap {
 
@@ -35,6 +35,7 @@ class Module {
   [[nodiscard]] const char* symbol_at(const void* address) const;
 
  private:
+  [[nodiscard]] auto headers() const { return std::span(info_.dlpi_phdr, info_.dlpi_phnum); }
   [[nodiscard]] bool matches(uint32_t index, const char* name, const char* version) const;
   [[nodiscard]] uint32_t symbol_count() const;
 
@@ -47,6 +48,14 @@ class Module {
   const ElfW(Rela) * imports_ = nullptr;
   size_t soname_ = 0, import_bytes_ = 0;
 };
+
+// dl_iterate_phdr, until `visit` returns true. It must not throw.
+template <typename Visit>
+void for_each_loaded(Visit visit) {
+  dl_iterate_phdr([](dl_phdr_info* info, size_t,
+                     void* data) -> int { return (*static_cast<Visit*>(data))(*info); },
+                  &visit);
+}
 
 // Visits modules in load order until `visit` returns true. It holds a lock of the loader, so
 // `visit` must call nothing in them.

@@ -15,10 +15,7 @@ Millis Turn::patience() const {
 }
 
 Answer Turn::release(const char* what, const std::function<void()>& work) const {
-  const auto in_blocks = [&] {
-    const Usage usage = parts.ledger.usage(device.ordinal);
-    return usage.used - usage.overhead;
-  };
+  const auto in_blocks = [&] { return parts.ledger.usage(device.ordinal).in_blocks(); };
   failure.tried_to_release = true;
   const Bytes before = in_blocks();
   work();

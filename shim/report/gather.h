@@ -3,7 +3,6 @@
 
 #include "frameworks/pool_floor.h"
 #include "ledger/live_handles.h"
-#include "ledger/pinned_memory.h"
 #include "report/facts.h"
 #include "report/run_record.h"
 #include "stacks/call_sites.h"
@@ -17,7 +16,6 @@ struct ReportParts {
   CallSites& sites;
   Ledger& ledger;
   LiveHandles& live_handles;
-  PinnedMemory& pinned;
   DeviceRegistry& registry;
   NvmlIdentity& identity;
   Accounts& accounts;

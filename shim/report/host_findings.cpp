@@ -47,9 +47,8 @@ Finding explain_refusal_with_room(const Failure& failure, const Facts& facts, Ev
 
 Finding explain_host_memory(const Failure& failure, const Facts& facts, Event& event) {
   const HostLimits& host = facts.host;
-  event.evidence.push_back(strf("this process has pinned %s in %" PRIu64 " block%s",
-                                format_size(facts.pinned.bytes).c_str(), facts.pinned.blocks,
-                                facts.pinned.blocks == 1 ? "" : "s"));
+  event.evidence.push_back("this process has pinned " + format_size(facts.pinned.bytes) + " in " +
+                           format_count(facts.pinned.blocks, "block"));
   event.evidence.push_back(describe_memory_limits(host));
   if (host.address_limit && host.lacks_addresses(failure.wanted()))
     event.evidence.push_back(describe_addresses(host));

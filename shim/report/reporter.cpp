@@ -167,10 +167,8 @@ void Reporter::write(Sighting& sighting, Detail detail) {
 }
 
 void Reporter::report_count(uint64_t count, const std::string& message) const {
-  Event event;
-  event.event = "repeated";
+  Event event = message_event("repeated", format_count(count, "more failure") + " " + message);
   event.repeats = count;
-  event.message = strf("%" PRIu64 " more failure%s ", count, count == 1 ? "" : "s") + message;
   parts_.log.write(LogLevel::warn, std::move(event));
 }
 

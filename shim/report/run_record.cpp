@@ -4,7 +4,7 @@ namespace gpucap {
 
 bool RunRecord::note_grant(int device, const Usage& usage, uint64_t site) {
   const std::lock_guard locked(mutex_);
-  return rises_[device].note(usage.granted, usage.used - usage.overhead, site);
+  return rises_[device].note(usage.granted, usage.in_blocks(), site);
 }
 
 Rises RunRecord::rises(int device) {

@@ -1,7 +1,5 @@
 #include "report/run_reporter.h"
 
-#include <cinttypes>
-
 #include "base/text.h"
 #include "measure/device_event.h"
 #include "report/lapses.h"
@@ -47,11 +45,10 @@ void RunReporter::report_summary(const Device& device, bool has_failed) const {
 void RunReporter::report_end() const {
   const RunRecord::Outcome outcome = parts_.run.outcome();
   if (const uint64_t errors = outcome.errors_survived) {
-    parts_.log.notice(
-        LogLevel::warn,
-        strf("the program recovered from %" PRIu64 " out-of-memory error%s, and ended normally",
-             errors, errors == 1 ? "" : "s"),
-        "job_recovered");
+    parts_.log.notice(LogLevel::warn,
+                      "the program recovered from " + format_count(errors, "out-of-memory error") +
+                          ", and ended normally",
+                      "job_recovered");
   }
   for (const Device* device : parts_.registry.devices()) {
     if (parts_.accounts.is_open(device->ordinal) && parts_.log.is_enabled(LogLevel::info))

@@ -45,19 +45,15 @@ std::string describe_growth(Bytes bytes, uint64_t steps) {
               steps);
 }
 
-bool is_in_optimizer(const Event& event) {
-  return std::ranges::any_of(event.python, [](const PythonFrame& frame) {
-    return frame.file.find("/torch/optim/") != std::string::npos ||
-           frame.file.find("/keras/src/optimizers/") != std::string::npos;
-  });
-}
-
 // A closure that the optimizer calls runs the model, so the innermost frame decides.
 bool fails_in_optimizer(const Event& event) {
-  return is_in_optimizer(event) && std::ranges::none_of(event.python, [](const PythonFrame& frame) {
-           return frame.file.find("/torch/nn/modules/") != std::string::npos ||
-                  frame.file.find("/torch/autograd/graph.py") != std::string::npos;
-         });
+  const auto is_in = [&](const char* path) {
+    return std::ranges::any_of(event.python, [&](const PythonFrame& frame) {
+      return frame.file.find(path) != std::string::npos;
+    });
+  };
+  return (is_in("/torch/optim/") || is_in("/keras/src/optimizers/")) &&
+         !is_in("/torch/nn/modules/") && !is_in("/torch/autograd/graph.py");
 }
 
 }  // namespace
@@ -114,7 +110,7 @@ void note_growing_site(const Failure& failure, const Facts& facts, Event& event)
   // A cache or a pool serves other lines from the blocks that one line has asked for.
   const bool has_own_blocks = !facts.cache && !facts.pool && !failure.caching_allocator;
   if (!has_own_blocks || !event.growth.empty() || event.holders.empty() ||
-      site.blocks < kFewestBlocks || 2 * site.bytes < usage.used - usage.overhead ||
+      site.blocks < kFewestBlocks || 2 * site.bytes < usage.in_blocks() ||
       facts.level_before_growth.value_or(kHuge) >= site.bytes)
     return;
   event.growth = describe_growth(site.bytes, site.blocks) + "a leak, unless that is meant";

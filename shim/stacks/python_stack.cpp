@@ -18,18 +18,10 @@ constexpr size_t kLongestString = 4096, kLongestLineTable = 1 << 20, kMostThread
 // Offsets that no supported version changes; those in objects come before any padding.
 constexpr int kNextThread = 8, kObjectType = 8, kObjectLength = 16, kObjectData = 32;
 
-struct OwnMemory {
-  static bool copy(void* to, uintptr_t from, size_t size) {
-    memcpy(to, reinterpret_cast<const void*>(from), size);
-    return true;
-  }
-};
+// Another thread's frames may go at any moment, so they are read with checked copies.
+enum class Frames : bool { own, other_threads };
 
-struct CheckedMemory {
-  static bool copy(void* to, uintptr_t from, size_t size) { return copy_checked(to, from, size); }
-};
-
-template <typename Memory>
+template <Frames kWhose>
 class Reader {
  public:
   explicit Reader(const PythonApi& api)
@@ -41,7 +33,7 @@ class Reader {
   template <typename T = uintptr_t>
   static T get(uintptr_t object, int offset) {
     T value{};
-    return object && Memory::copy(&value, object + offset, sizeof value) ? value : T{};
+    return object && copy(&value, object + offset, sizeof value) ? value : T{};
   }
 
   // Calls `visit(frame, code)` for each frame of a thread.
@@ -91,11 +83,17 @@ class Reader {
   }
 
  private:
+  static bool copy(void* to, uintptr_t from, size_t size) {
+    if constexpr (kWhose == Frames::other_threads) return copy_checked(to, from, size);
+    memcpy(to, reinterpret_cast<const void*>(from), size);
+    return true;
+  }
+
   [[nodiscard]] size_t length(uintptr_t object) const { return get(object, kObjectLength + pad_); }
 
   static std::string bytes(uintptr_t address, size_t size) {
     std::string out(size, '\0');
-    return Memory::copy(out.data(), address, size) ? out : "";
+    return copy(out.data(), address, size) ? out : "";
   }
 
   [[nodiscard]] std::string text(uintptr_t string) const {
@@ -133,7 +131,7 @@ class Reader {
 uint64_t python_stack_hash() {
   const PythonApi* api = running_python();
   if (!api || !api->layout) return 0;
-  const Reader<OwnMemory> reader(*api);
+  const Reader<Frames::own> reader(*api);
   uint64_t hash = 0;
   reader.walk(
       reinterpret_cast<uintptr_t>(api->this_thread_state()), [&](uintptr_t frame, uintptr_t code) {
@@ -147,11 +145,11 @@ std::vector<PythonFrame> python_stack() {
   const PythonApi* api = running_python();
   if (!api || !api->layout) return {};
   auto frames =
-      Reader<OwnMemory>(*api).frames(reinterpret_cast<uintptr_t>(api->this_thread_state()));
+      Reader<Frames::own>(*api).frames(reinterpret_cast<uintptr_t>(api->this_thread_state()));
   void* interpreter = api->main_interpreter();
   if (!frames.empty() || !interpreter) return frames;
 
-  const Reader<CheckedMemory> reader(*api);
+  const Reader<Frames::other_threads> reader(*api);
   std::vector<uintptr_t> threads;  // newest first
   auto state = reinterpret_cast<uintptr_t>(api->thread_head(interpreter));
   for (; state && threads.size() < kMostThreads; state = reader.get(state, kNextThread)) {

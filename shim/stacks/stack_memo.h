@@ -1,7 +1,6 @@
 // Recognises a stack that has been walked before.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <vector>
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "os/guards.h"
+#include "os/modules.h"
 #include "stacks/stack_memory.h"
 #include "stacks/unwind_table.h"
 
@@ -130,14 +131,9 @@ class Walk {
       if (known.contains(address)) return known;
     }
     CodeSegment& found = recent_code_[searches_++ % recent_code_.size()];
-    std::pair<uintptr_t, CodeSegment*> search = {address, &found};
-    dl_iterate_phdr(
-        [](dl_phdr_info* module, size_t, void* data) -> int {
-          const auto [wanted, result] = *static_cast<decltype(search)*>(data);
-          *result = CodeSegment::around(wanted, *module);
-          return result->contains(wanted);
-        },
-        &search);
+    for_each_loaded([&](const dl_phdr_info& module) {
+      return (found = CodeSegment::around(address, module)).contains(address);
+    });
     return found;
   }
 
@@ -245,12 +241,10 @@ StackEnd walk_stack(WithoutTable without_table,
   extend_thread_stack(start.stack_pointer);
   Walk walk(start, without_table, visit);
   // Inside this callback no module can be unloaded, not even one that only stale data points to.
-  dl_iterate_phdr(
-      [](dl_phdr_info*, size_t, void* data) {
-        static_cast<Walk*>(data)->run();
-        return 1;
-      },
-      &walk);
+  for_each_loaded([&](const dl_phdr_info&) {
+    walk.run();
+    return true;
+  });
   return walk.end();
 }
 

@@ -27,10 +27,8 @@ PostedNotice::PostedNotice(const Settings& settings, const std::string& name,
   std::string bytes = encode(notice);
   bytes.resize(kRoom);
   const Descriptor fd(folder.create(name, bytes, SharedFolder::Lock::of_open_file));
-  struct stat info = {};
-  void* memory = fd && fstat(fd.get(), &info) == 0
-                     ? mmap(nullptr, kRoom, PROT_READ | PROT_WRITE, MAP_SHARED, fd.get(), 0)
-                     : MAP_FAILED;
+  void* memory =
+      fd ? mmap(nullptr, kRoom, PROT_READ | PROT_WRITE, MAP_SHARED, fd.get(), 0) : MAP_FAILED;
   if (memory == MAP_FAILED) {
     problem_ = folder.path() + ": " + error_text(errno);
     return;
@@ -38,7 +36,7 @@ PostedNotice::PostedNotice(const Settings& settings, const std::string& name,
   madvise(memory, kRoom, MADV_DONTFORK);
   kept_lock_.keep(fd.get());
   memory_ = memory;
-  inode_ = info.st_ino;
+  inode_ = status_of(fd.get()).st_ino;
 }
 
 PostedNotice::~PostedNotice() {

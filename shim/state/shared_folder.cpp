@@ -71,10 +71,8 @@ std::vector<std::string> SharedFolder::names() const {
 SharedFolder::Reading SharedFolder::read(const std::string& name) const {
   constexpr int kFlags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
   const Descriptor fd(openat(folder_.get(), name.c_str(), kFlags));
-  struct stat info = {};
-  if (!fd || fstat(fd.get(), &info) != 0 || !S_ISREG(info.st_mode) ||
-      (info.st_mode & (S_IWGRP | S_IWOTH)))
-    return {};
+  const struct stat info = status_of(fd.get());
+  if (!S_ISREG(info.st_mode) || (info.st_mode & (S_IWGRP | S_IWOTH))) return {};
 
   Reading reading = {.notice = read_notice(fd.get()),
                      .modified = info.st_mtim.tv_sec % (Millis{1} << 40) * 1000 +

@@ -263,8 +263,7 @@ void StateFile::retire() {
 
 void StateFile::reap(std::optional<std::string_view> group) const {
   const Descriptor fd(::open(path_.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
-  struct stat info = {};
-  if (!fd || fstat(fd.get(), &info) != 0 || info.st_ino != inode_) return;
+  if (!fd || status_of(fd.get()).st_ino != inode_) return;
   for (size_t index = 0; index < layout_->slots_in_use(); ++index) {
     state::Slot& slot = layout_->slots[index];
     uint64_t token = slot.token;

@@ -1,7 +1,5 @@
 #include "watch/publisher.h"
 
-#include <cinttypes>
-
 #include "base/text.h"
 #include "os/clock.h"
 #include "os/python_api.h"

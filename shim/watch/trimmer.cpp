@@ -5,14 +5,6 @@
 #include "recover/idle_trims.h"
 
 namespace gpucap {
-namespace {
-
-Bytes bytes_in_blocks(Ledger& ledger, const Device& device) {
-  const Usage usage = ledger.usage(device.ordinal);
-  return usage.used - usage.overhead;
-}
-
-}  // namespace
 
 // Each side announces itself and then looks for the other, so at least one sees the other. A helper
 // thread may be part of the trim itself.
@@ -34,7 +26,7 @@ Trimmer::Outcome Trimmer::trim(Request request, const std::string& reason, Bytes
 
   std::vector<std::pair<const Device*, Bytes>> held;
   for (const Device* device : parts_.registry.devices_with_context()) {
-    held.emplace_back(device, bytes_in_blocks(parts_.ledger, *device));
+    held.emplace_back(device, parts_.ledger.usage(device->ordinal).in_blocks());
     if (!has_finished_its_work(*device) && request == Request::if_idle) return Outcome::busy;
   }
   for (const auto& [device, before] : held) {
@@ -46,7 +38,7 @@ Trimmer::Outcome Trimmer::trim(Request request, const std::string& reason, Bytes
                     .cause = Cause::cap};
     recovery_.retry_with_remedies(wish, [] {});
     // PyTorch empties its cache on all devices at once, and a pool shrinks at a synchronisation.
-    const Bytes after = bytes_in_blocks(parts_.ledger, *device);
+    const Bytes after = parts_.ledger.usage(device->ordinal).in_blocks();
     if (const Bytes rest = saturating_sub(before, after + wish.released()))
       wish.releases.push_back({.what = "other idle memory", .bytes = rest});
     if (wish.releases.empty()) continue;

@@ -23,8 +23,6 @@ Millis longest_likely_pause(Millis time_at_work) {
   return std::clamp<Millis>(time_at_work / 3, 2000, 120'000);
 }
 
-timespec to_timespec(Millis time) { return {time / 1000, time % 1000 * 1'000'000}; }
-
 // When the main thread has ended with pthread_exit, a process lives until its last thread ends.
 bool is_last_thread() {
   struct stat tasks = {};
@@ -48,7 +46,6 @@ void Watcher::start() {
   pthread_t thread;
   has_begun_ = 0;
   if (start_thread(thread, entry, this) != 0) return;
-  pthread_setname_np(thread, "gpucap");
   thread_ = thread;
   is_running_ = true;
   set_trim_state(state::TrimState::ready);
@@ -85,6 +82,7 @@ bool Watcher::is_needed() const {
 }
 
 void Watcher::run() {
+  pthread_setname_np(pthread_self(), "gpucap");  // another thread would have to go through /proc
   has_begun_ = 1;
   syscall(SYS_futex, &has_begun_, FUTEX_WAKE_PRIVATE, 1);
   last_work_ = steady_now();

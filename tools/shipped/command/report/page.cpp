@@ -132,10 +132,11 @@ std::vector<Holder> holders_with_rest(const Event& event) {
   std::vector<Holder> holders = event.holders;
   if (holders.empty()) return holders;
   Bytes rest = event.used.value_or(0);
+  // Where the library has shared all of the memory out, the context is in a row of this kind.
   bool has_context = false;
   for (const Holder& holder : holders) {
     rest = saturating_sub(rest, holder.bytes);
-    has_context |= holder.what.starts_with("context");
+    has_context |= holder.kind == "other";
   }
   const Bytes context = has_context ? 0 : std::min(rest, event.overhead.value_or(0));
   if (context > 0) {
