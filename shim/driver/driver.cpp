@@ -16,9 +16,11 @@ void Driver::bind_now() {
 }
 
 void Driver::bind_beside(const void* anchor) {
-#define GPUCAP_BIND(name) name.bind(anchor ? find_beside(anchor, #name) : nullptr);
-  GPUCAP_DRIVER_CALLS(GPUCAP_BIND)
+#define GPUCAP_BIND(name) name.bind(module ? module->find(#name) : nullptr);
+  const auto bind_all = [&](const Module* module) { GPUCAP_DRIVER_CALLS(GPUCAP_BIND) };
 #undef GPUCAP_BIND
+  anchor ? visit_module_of(anchor, [&](const Module& module) { bind_all(&module); })
+         : bind_all(nullptr);
   anchor_.store(anchor, std::memory_order_release);
 }
 

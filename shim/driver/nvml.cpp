@@ -12,11 +12,10 @@ bool Nvml::start() {
   const KeepDlerror keep;
   const Scoped inside(hooks_bypassed, true);
   void* library = open_privately("libnvidia-ml.so.1");
-  if (const void* anchor = library ? libc_dlsym(library, "nvmlInit_v2") : nullptr) {
-#define GPUCAP_BIND(name) name.bind(find_beside(anchor, #name));
-    GPUCAP_NVML_CALLS(GPUCAP_BIND)
+  const void* anchor = library ? libc_dlsym(library, "nvmlInit_v2") : nullptr;
+#define GPUCAP_BIND(name) name.bind(module.find(#name));
+  visit_module_of(anchor, [&](const Module& module) { GPUCAP_NVML_CALLS(GPUCAP_BIND) });
 #undef GPUCAP_BIND
-  }
   (nvmlInit_v2() == NVML_SUCCESS ? started_ : missing_) = true;
   return started_;
 }

@@ -50,6 +50,7 @@ bool Configuration::refresh() {
   const Version* known = latest_;
   if (known && is_fixed()) return false;
   const Environment environment = read_environment();
+  inherit_ray_share(environment);
   Version fresh;
   fresh.entries = read_setting_sources(environment, known ? known->entries : settings_at_load());
   fresh.visible_devices = value_in(environment, "CUDA_VISIBLE_DEVICES");

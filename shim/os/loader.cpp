@@ -47,11 +47,7 @@ int next_dlclose(void* handle) {
 
 void* find_in_scope_of(const void* address, const char* name) {
   std::string loaded_name;
-  for_each_module([&](const Module& module) {
-    if (!module.contains(address)) return false;
-    loaded_name = module.loaded_name();
-    return true;
-  });
+  visit_module_of(address, [&](const Module& module) { loaded_name = module.loaded_name(); });
   // The program's scope is the global one.
   void* handle =
       loaded_name.empty() ? nullptr : dlopen(loaded_name.c_str(), RTLD_LAZY | RTLD_NOLOAD);

@@ -220,6 +220,13 @@ void for_each_module(const std::function<bool(const Module&)>& visit) {
   if (no_memory) throw NoHostMemory();
 }
 
+void visit_module_of(const void* address, const std::function<void(const Module&)>& visit) {
+  for_each_module([&](const Module& module) {
+    if (module.contains(address)) visit(module);
+    return module.contains(address);
+  });
+}
+
 uint64_t module_changes() {
   const LoaderCounts counts = loader_counts();
   return counts.loads + counts.unloads;
@@ -235,10 +242,7 @@ bool is_own_address(const void* address) {
 
 std::string module_path(const void* address) {
   std::string path;
-  for_each_module([&](const Module& module) {
-    if (module.contains(address)) path = module.path();
-    return !path.empty();
-  });
+  visit_module_of(address, [&](const Module& module) { path = module.path(); });
   return path;
 }
 

@@ -61,6 +61,9 @@ void for_each_loaded(Visit visit) {
 // `visit` must call nothing in them.
 void for_each_module(const std::function<bool(const Module&)>& visit);
 
+// The same for the one module that holds `address`, if there is one.
+void visit_module_of(const void* address, const std::function<void(const Module&)>& visit);
+
 // Changes whenever a module is loaded or unloaded.
 uint64_t module_changes();
 // Changes only when one is unloaded.

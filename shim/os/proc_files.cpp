@@ -10,11 +10,11 @@
 namespace gpucap {
 
 int read_into(std::string& text, int fd, size_t most) {
-  constexpr size_t kStep = 16 * kKiB;
   for (ssize_t count = 1; count != 0 && text.size() <= most;) {
-    const size_t size = text.size();
-    text.resize(size + kStep);
-    count = read(fd, text.data() + size, kStep);
+    // Most of these files are tiny, and each page that is cleared for one costs a fault.
+    const size_t size = text.size(), step = size < kKiB ? kKiB : 16 * kKiB;
+    text.resize(size + step);
+    count = read(fd, text.data() + size, step);
     if (count < 0 && errno != EINTR) return errno;
     text.resize(size + std::max<ssize_t>(count, 0));
   }

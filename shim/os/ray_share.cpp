@@ -3,7 +3,6 @@
 #include <atomic>
 
 #include "base/text.h"
-#include "os/environment.h"
 
 namespace gpucap {
 namespace {
@@ -20,13 +19,15 @@ int in_parts(double gpus) {
 
 void set_ray_share(double gpus) { share = in_parts(gpus); }
 
+void inherit_ray_share(const Environment& environment) {
+  const std::string text = value_in(environment, kRayShareName).value_or("");
+  int unread = kUnread;
+  share.compare_exchange_strong(unread, in_parts(parse_fraction(text).value.value_or(0)));
+}
+
 Cap ray_share_of(Bytes total) {
-  if (int unread = kUnread; share == unread) {
-    const std::string text = value_in(read_environment(), kRayShareName).value_or("");
-    share.compare_exchange_strong(unread, in_parts(parse_fraction(text).value.value_or(0)));
-  }
   const int parts = share;
-  if (parts == 0) return {total, {}};
+  if (parts <= 0) return {total, {}};
   const std::string source = strf("num_gpus=0.%04d", parts);
   return {.bytes = total * parts / kWhole,
           .source = source.substr(0, source.find_last_not_of('0') + 1),

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/limits.h"
+#include "os/environment.h"
 
 namespace gpucap {
 
@@ -11,6 +12,8 @@ inline constexpr const char* kRayShareName = "RAY_GPUCAP_NUM_GPUS";
 
 // 0, or a whole GPU or more, is no share. A forked child inherits it.
 void set_ray_share(double gpus);
+// Does nothing once the share is known.
+void inherit_ray_share(const Environment& environment);
 
 // On a device of `total` bytes. It is not set where there is no share.
 Cap ray_share_of(Bytes total);

@@ -14,10 +14,9 @@ std::string describe_cap(const Device& device, const Cap& cap) {
 
 std::string cap_was_unset(const Configuration& configuration, const Device& device) {
   const Cap now = configuration.cap_for(device.ordinal, device.total);
+  if (now.is_set() || Configuration::has_ever_chosen_cap()) return {};
   const Cap at_load = parse_settings(settings_at_load()).cap_for(device.ordinal, device.total);
-  if (now.is_set() || Configuration::has_ever_chosen_cap() || !at_load.is_set() ||
-      at_load.bytes == 0)
-    return {};
+  if (!at_load.is_set() || at_load.bytes == 0) return {};
   return "the program unset " + at_load.source + " before it used CUDA, so " +
          describe_cap(device, now);
 }

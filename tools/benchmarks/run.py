@@ -111,7 +111,7 @@ def start_crowd(environment: dict[str, str]) -> float:
 
 
 def crowd_rows() -> Iterator[Row]:
-    ratio = statistics.median(start_crowd(CAPPED) / start_crowd(PLAIN) for _ in range(15))
+    ratio = statistics.median(start_crowd(CAPPED) / start_crowd(PLAIN) for _ in range(45))
     yield "200 processes started at once (simulated GPU)", ratio, 1.2, "times"
 
 
