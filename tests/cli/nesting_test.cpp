@@ -62,7 +62,7 @@ TEST(Nesting, UnderSlurmTheAdviceIsMoreShardsAndAnotherGroupStaysInside) {
                               .with("GPUCAP_FRACTION", "2/8")
                               .with("GPUCAP_WITHIN", "GROUP=slurm-42.0 FRACTION=2/8");
   for (const std::string flags :
-       {"", "env GPUCAP_FRACTION=1", "--fraction 1", "--group mine --fraction 1"}) {
+       {"", "env GPUCAP_FRACTION=1", "--fraction 1", "--group mine", "--group mine --fraction 1"}) {
     const Outcome outcome = shell(machine, "gpucap run " + flags + " $JOB alloc=3000");
     EXPECT_EQ(outcome.out, "alloc 3000: 2\n") << flags;
     EXPECT_TRUE(has(outcome.err, "a higher number of shards (--gres=shard:N)")) << flags;
@@ -70,6 +70,21 @@ TEST(Nesting, UnderSlurmTheAdviceIsMoreShardsAndAnotherGroupStaysInside) {
   }
   EXPECT_TRUE(has(shell(machine, "GPUCAP_LIMIT=1G gpucap run $JOB alloc=1000").err,
                   "a higher GPUCAP_LIMIT"));
+}
+
+TEST(Nesting, AGroupThatSpansSlurmJobsLeavesEachItsOwnShare) {
+  const Machine machine = with_job();
+  const auto in_job = [&](const std::string& group, const std::string& share) {
+    return machine.with("GPUCAP_GROUP", group)
+        .with("GPUCAP_FRACTION", share)
+        .with("GPUCAP_WITHIN", "GROUP=" + group + " FRACTION=" + share);
+  };
+  const Process small =
+      start_paused(in_job("slurm-1", "1/8"), "exec gpucap run --group train $JOB alloc=256 pause");
+  const Outcome large =
+      shell(in_job("slurm-2", "6/8"), "gpucap run --group train $JOB alloc=3000 alloc=3000");
+  EXPECT_EQ(large.out, "alloc 3000: 0\nalloc 3000: 2\n");
+  EXPECT_FALSE(has(large.err, "disagree"));
 }
 
 TEST(Nesting, AGroupThatWasExportedByHandIsNotLoweredEither) {

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 
@@ -89,6 +90,37 @@ def test_a_smaller_step_does_not_lower_the_jobs_cap(cluster, tmp_path):
     script = "./show; srun ./show; srun --gres=shard:1 ./show; srun --gres=none ./show"
     job, lines = run_batch(cluster, tmp_path / "out", "--gres=shard:4", script=script)
     assert lines == [f"4/8 slurm-{job}", f"4/8 slurm-{job}", f"1/8 slurm-{job}.1", "none none"]
+
+
+# The first command holds 2 GiB while a step asks for one more.
+TWO_AT_ONCE = """
+mkfifo granted
+{{ echo 2; read -r first <granted; echo "$first" $(echo 1 | {second}) >statuses; }} |
+  {first} >granted
+"""
+
+
+@pytest.mark.parametrize(("forget", "statuses"), [("", "0 2"), ("env -u GPUCAP_WITHIN", "0 0")])
+@pytest.mark.parametrize("start", ["salloc", "sbatch"])
+def test_steps_together_stay_within_the_jobs_shards(cluster, start, forget, statuses, tmp_path):
+    allocate = shlex.join([*SIMULATED, sys.executable, "-c", ALLOCATE])
+    script = tmp_path / "job"
+    steps = TWO_AT_ONCE.format(
+        first=f"srun --overlap {allocate}" if start == "salloc" else allocate,
+        second=f"srun --overlap --gres=shard:2 {forget} {allocate}",
+    )
+    script.write_text(f"#!/bin/bash\ncd {tmp_path}\n{steps}")
+    script.chmod(0o755)
+    env = {"GPUSIM_CARD": str(tmp_path / "card"), "GPUCAP_STATE_DIR": str(tmp_path / "state")}
+    waiting = ["--wait", "-o", tmp_path / "out"] if start == "sbatch" else []
+    cluster.run(start, "--gres=shard:3", *waiting, script, env=env)
+    assert (tmp_path / "statuses").read_text().strip() == statuses
+
+
+def test_a_step_is_never_held_below_its_own_shards(prolog):
+    uneven = {"SLURM_STEP_ID": 0, "GPUCAP_WITHIN": "GROUP=slurm-7 FRACTION=6/16"}
+    lines = ask(prolog, 8, **uneven).stdout.splitlines()
+    assert "export GPUCAP_WITHIN=GROUP=slurm-7.0 FRACTION=4/8" in lines
 
 
 @pytest.mark.parametrize(

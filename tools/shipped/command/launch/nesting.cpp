@@ -116,8 +116,13 @@ Nesting nest_job(const Settings& before, const Settings& after, Wishes wishes) {
   }
 
   const bool joins_group = wishes.named_group || (outer.empty() && !wishes.new_group);
+  // The share that one job was given is no cap for a group, which may have members in other jobs.
+  const Caps& asked = after;
+  const bool is_allotted = !wishes.cap && std::ranges::any_of(outer, [&](const Limit* group) {
+    return caps_of_group(*group) == asked;
+  });
   if (joins_group && ((wishes.cap && !wishes.queue) || !after.group.empty()))
-    levels.push_back(level_of(after.group, after));
+    levels.push_back(level_of(after.group, is_allotted ? Caps() : asked));
   if (wishes.queue || wishes.new_group || (wishes.cap && !joins_group)) {
     nesting.group = wishes.queue       ? new_group_name(kQueueGroup)
                     : wishes.new_group ? after.group
