@@ -32,6 +32,22 @@ TEST(Doctor, ProvesACapAndMeasuresHandles) {
   EXPECT_EQ(machine.card_bytes(), 0);
 }
 
+TEST(Doctor, ProvesTheShareOfARayTask) {
+  const Machine machine = bare_machine().with("LD_PRELOAD", library_path());
+  const Outcome outcome = command(machine.with("RAY_GPUCAP_NUM_GPUS", "0.25"), {"doctor"});
+  EXPECT_TRUE(outcome.passed());
+  EXPECT_TRUE(has(outcome.out, "cap 2.00 GiB"));
+  expect_failure(machine.with("RAY_GPUCAP_NUM_GPUS", "1"), "no cap is set");
+}
+
+TEST(Doctor, AQuotaThatIsUsedUpIsAWorkingCap) {
+  const Machine machine = bare_machine().with("GPUCAP_QUOTA", "2G");
+  const Process job = start_job(machine, {"--reserve=0"}, {"alloc=1500", "pause"});
+  const Outcome outcome = command(machine.with("LD_PRELOAD", library_path()), {"doctor"});
+  EXPECT_TRUE(has(outcome.out, "those who share it have used it up")) << outcome;
+  EXPECT_TRUE(has(outcome.out, "a job started here would be capped, but")) << outcome;
+}
+
 TEST(Doctor, WarnsWhenHandlesExceedWhatAFrameworksPoolWouldLeave) {
   const auto says = [](const char* cudnn, Words flags) {
     flags.insert(flags.begin(), "doctor");

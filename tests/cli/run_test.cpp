@@ -140,6 +140,7 @@ TEST(Run, SaysWhatAWordInTheProgramsPlaceLooksLike) {
            {"2G true", "did you mean --limit 2G?"},
            {"0.5 true", "did you mean --fraction 0.5?"},
            {"\u2014limit 2G true", "two plain hyphens"},
+           {"-- --limit 2G true", "options come before the --"},
            {"-- DATA=/data true", "set variables in front of gpucap"},
            {"'python src/train.py'", "no quotes around it"}}) {
     EXPECT_TRUE(refused(shell(bare_machine(), "gpucap run " + words), 127, hint)) << words;
@@ -160,15 +161,29 @@ TEST(Run, WarnsOfACapThatComesAfterTheProgram) {
   const auto run = [](const std::string& words) {
     return shell(bare_machine(), "gpucap run " + words);
   };
-  for (const std::string late : {"--limit 4G", "--fraction=0.5"}) {
-    const Outcome outcome = run("echo " + late);
+  for (const std::string late : {"--limit 4G", "--fraction=0.5", "--quota 1G"}) {
+    const Outcome outcome = run("-- echo " + late);
     EXPECT_EQ(outcome.out, late + "\n");
     EXPECT_TRUE(has(outcome.err, "comes after echo, so it is that program's option"))
         << outcome.err;
   }
-  for (const std::string meant :
-       {"-- echo --limit 10", "--limit 4G echo --limit 10", "echo --log x"})
+  for (const std::string meant : {"echo --limit 100", "echo --limit", "--limit 4G echo --limit 2G",
+                                  "echo --log x", "env gpucap run --limit 2G true"})
     EXPECT_EQ(run(meant).err, "") << meant;
+}
+
+TEST(Run, ASwitchsValueIsNotTakenForTheProgram) {
+  for (const std::string words :
+       {"--hold true echo job", "--growth 1 -- echo job", "--disable no echo job"})
+    EXPECT_TRUE(refused(shell(bare_machine(), "gpucap run " + words), 2, "takes no value"))
+        << words;
+  for (const std::string words : {"--hold true", "--hold -- true job"})
+    EXPECT_TRUE(shell(bare_machine(), "gpucap run " + words).passed()) << words;
+}
+
+TEST(Run, AScriptIsNotTakenForTheLog) {
+  EXPECT_TRUE(refused(shell(bare_machine(), "touch train.py && gpucap run --log train.py true"), 2,
+                      "that is a script"));
 }
 
 TEST(Run, WarnsOfAMissingFolderForTheLogAndStartsAllTheSame) {

@@ -56,6 +56,7 @@ TEST(Usage, ASlipGetsWhatWasLikelyMeant) {
                                           {"env --log_level info", "--log-level"},
                                           {"ps --jsno", "--json"},
                                           {"status", "gpucap ps"},
+                                          {"run --gpus 0.25 true", "--fraction 0.25"},
                                           {"run --memory 4G true", "--limit"},
                                           {"set 1 --percent=50", "--fraction"}}) {
     EXPECT_TRUE(

@@ -28,6 +28,13 @@ int try_allocation(const Probe& probe, Bytes size) {
 void prove_cap(Checklist& list, const Probe& probe, const std::string& topic,
                const gpucap_usage& usage) {
   if (const int status = try_allocation(probe, kPage); status != CUDA_SUCCESS) {
+    const std::optional<Event> report = probe.last_failure();
+    if (report && report->cause == "cap" && report->limit != name_of(LimitKind::process) &&
+        usage.used < usage.cap) {
+      return list.warn(
+          topic, "the limit holds, and those who share it have used it up: " + report->message,
+          "gpucap ps shows who holds it, and gpucap trim --all asks for their caches");
+    }
     return probe.fail(list, topic,
                       format_size(kPage) + " was refused: " + probe.status_name(status),
                       "raise the cap, or see who holds the device with gpucap ps");

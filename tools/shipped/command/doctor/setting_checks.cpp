@@ -7,6 +7,7 @@
 
 #include "common/text.h"
 #include "doctor/checks.h"
+#include "os/ray_share.h"
 #include "os/settings_files.h"
 #include "os/users.h"
 #include "state/shared_folder.h"
@@ -136,7 +137,10 @@ bool check_settings(Checklist& list, const Settings& settings) {
   for (const std::string& path : settings.files) check_other_sections(list, settings, path);
   if (settings.broken_cap() != nullptr) return false;
   if (!settings.files.empty()) list.pass("files", join(settings.files, ", "));
-  if (!settings.has_cap() && settings.group.empty() && settings.limits.size() == 1) {
+  const double ray_share = parse_fraction(variable(kRayShareName)).value.value_or(1);
+  if (ray_share < 1) list.pass("Ray", fmt::format("the task's num_gpus={:g} is a cap", ray_share));
+  if (!settings.has_cap() && settings.group.empty() && settings.limits.size() == 1 &&
+      ray_share == 1) {
     list.fail("settings", "no cap is set", "set GPUCAP_FRACTION or GPUCAP_LIMIT");
     return false;
   }

@@ -37,13 +37,29 @@ void refuse_swallowed_program(const Arguments& arguments) {
 
 // The program may have such an option itself, so this is only for a job that has no cap.
 void warn_of_late_cap(const Arguments& arguments, const Settings& settings) {
-  if (arguments.has_separator || settings.has_cap()) return;
-  for (const std::string& word : arguments.operands) {
-    const std::string flag = word.substr(0, word.find('='));
-    if (flag != "--limit" && flag != "--fraction") continue;
-    return complain(flag + " comes after " + arguments.operands.front() +
+  if (settings.has_cap()) return;
+  const std::vector<std::string>& words = arguments.operands;
+  for (size_t i = 0; i < words.size() && base_name(words[i]) != "gpucap"; ++i) {
+    const std::string flag = words[i].substr(0, words[i].find('='));
+    const std::string value = flag != words[i]       ? words[i].substr(flag.size() + 1)
+                              : i + 1 < words.size() ? words[i + 1]
+                                                     : "";
+    const bool is_cap = flag == "--fraction" ? parse_fraction(value).value.has_value()
+                                             : (flag == "--limit" || flag == "--quota") &&
+                                                   parse_size(value).value.value_or(0);
+    if (!is_cap) continue;
+    return complain(flag + " comes after " + words.front() +
                     ", so it is that program's option and sets no cap; put gpucap's options first");
   }
+}
+
+// Reports are appended to the log, which would spoil a script that took its place.
+void refuse_script_as_log(const std::filesystem::path& log) {
+  const std::string extension = log.extension();
+  if ((extension == ".py" || extension == ".sh" || extension == ".ipynb") &&
+      access(log.c_str(), F_OK) == 0)
+    throw Failure(kBadUsage,
+                  "--log " + log.string() + ": that is a script; name a file for the reports");
 }
 
 // The job may yet make the folder. A % in its name stands for something else.
@@ -61,7 +77,10 @@ void check_job(const Arguments& arguments) {
   refuse_swallowed_program(arguments);
   const Settings settings = own_settings();
   warn_of_late_cap(arguments, settings);
-  if (arguments.has("log")) warn_of_missing_log_folder(settings);
+  if (arguments.has("log")) {
+    refuse_script_as_log(settings.log);
+    warn_of_missing_log_folder(settings);
+  }
   if (const std::string& program = arguments.operands.front(); changes_identity(program)) {
     complain(program + " changes user or group, which drops the preload and the cap; put gpucap " +
              "run after it");

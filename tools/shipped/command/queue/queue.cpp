@@ -123,6 +123,10 @@ class Waiter {
 
 std::optional<int> gpus_to_queue_for(const Arguments& arguments) {
   const std::optional<std::string> given = arguments.value("gpus");
+  // "0,1" is a list of devices.
+  if (given && given->find(',') == std::string::npos &&
+      parse_fraction(*given).value.value_or(1) < 1)
+    throw Failure(kBadUsage, "--gpus counts whole GPUs; did you mean --fraction " + *given + "?");
   if (!arguments.has("queue")) {
     if (given) throw Failure(kBadUsage, "--gpus goes with --queue");
     return std::nullopt;

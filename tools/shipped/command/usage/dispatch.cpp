@@ -34,7 +34,10 @@ Failure unknown_option(const Command& command, const std::string& flag) {
 }
 
 Failure unknown_command(const std::string& word) {
-  if (word.starts_with('-')) return {kBadUsage, "a command comes first; see gpucap --help"};
+  if (word.starts_with('-'))
+    return {
+        kBadUsage,
+        "a command comes first, as in gpucap run --limit 4G python train.py; see gpucap --help"};
   const std::string meant = closest_name(word, commands());
   return {kBadUsage, "'" + word + "' is not a command; " +
                          (meant.empty() ? "to start a program, use gpucap run, or see gpucap --help"
@@ -55,6 +58,10 @@ void take_option(const Command& command, Words& words, Arguments& arguments) {
     value = word.substr(flag.size() + 1);
   } else if (option->value.name.empty()) {
     value = "true";
+    // `--hold true python train.py` would run the program `true`, and end well.
+    if (command.operand.count == Operand::Count::rest && words.size() > 1 &&
+        parse_switch(words.front()).has_value())
+      throw mistake(command, flag + " takes no value: write it alone, or leave it out");
   } else {
     // An unset shell variable must not swallow the next option: `--group $NAME --limit=1G` would
     // run with no cap.

@@ -16,6 +16,7 @@ namespace {
 std::string hint_for_stray_word(const std::string& word) {
   if (word.starts_with("\u2014") || word.starts_with("\u2013"))
     return "; an option begins with two plain hyphens";
+  if (word.starts_with("--")) return "; gpucap's options come before the --";
   if (parse_fraction(word).value) return "; did you mean --fraction " + word + "?";
   if (parse_size(word).value) return "; did you mean --limit " + word + "?";
   const size_t end = word.find_first_of("/= ");
@@ -26,8 +27,8 @@ std::string hint_for_stray_word(const std::string& word) {
 
 // What other tools call gpucap's commands and options.
 constexpr std::pair<const char*, const char*> kSynonyms[] = {
-    {"limit", "memory mem max-memory gpu-memory vram cap size"},
-    {"fraction", "percent memory-fraction gpu-fraction"},
+    {"limit", "memory mem max-memory gpu-memory mem-per-gpu vram cap size"},
+    {"fraction", "percent memory-fraction gpu-fraction gpu-memory-utilization"},
     {"ps", "status list ls top"},
     {"run", "exec start"}};
 
