@@ -150,7 +150,8 @@ Parsed<Millis> parse_duration(std::string_view text) {
 }
 
 std::string format_count(uint64_t count, const char* noun) {
-  return strf("%" PRIu64 " %s%s", count, noun, count == 1 ? "" : "s");
+  const char* plural = std::string_view(noun).ends_with('s') ? "es" : "s";
+  return strf("%" PRIu64 " %s%s", count, noun, count == 1 ? "" : plural);
 }
 
 std::string format_size(Bytes size) {

@@ -63,10 +63,6 @@ std::optional<int> whole_number(std::string_view text) {
   return value;
 }
 
-std::string count_of(std::uint64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : noun.ends_with('s') ? "es" : "s");
-}
-
 std::string local_time(Millis time) {
   const std::time_t seconds = time / 1000;
   std::tm parts{};

@@ -25,8 +25,6 @@ std::string shell_quote(std::string_view text);
 // Digits only, and small enough for a pid or a device number.
 std::optional<int> whole_number(std::string_view text);
 
-// "1 line", "2 lines". The noun may end in "s", as "process" does.
-std::string count_of(std::uint64_t count, std::string_view noun);
 std::string local_time(Millis time);
 
 // The terminal columns that printable UTF-8 takes, and the text shortened to at most `columns`.

@@ -71,7 +71,7 @@ int doctor(const Arguments& arguments) {
     fmt::print("\nA job started here would be capped.\n");
     return 0;
   }
-  fmt::print("\n{}: {}.\n", count_of(list.failures(), "problem"),
+  fmt::print("\n{}: {}.\n", format_count(list.failures(), "problem"),
              proved ? "a job started here would be capped, but may not work as meant"
                     : "a job started here would not run under a working cap");
   return kFailed;

@@ -129,7 +129,7 @@ void check_problems(const Settings& settings, const SettingChanges& changes, Tar
                                           : as_typed(problem, given->second));
   }
   if (mistakes > 0)
-    throw Failure(kBadUsage, "stopped because of " + count_of(mistakes, "bad setting"));
+    throw Failure(kBadUsage, "stopped because of " + format_count(mistakes, "bad setting"));
 }
 
 // Returns whether the inherited cap still holds.

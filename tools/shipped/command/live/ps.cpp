@@ -23,7 +23,7 @@ Millis read_interval(const Arguments& arguments) {
 void redraw(std::vector<std::string> lines, const Terminal& terminal) {
   const std::size_t room = std::max<std::size_t>(terminal.rows.value_or(lines.size() + 1), 2) - 1;
   if (lines.size() > room) {
-    const std::string more = "… " + count_of(lines.size() - room + 1, "more line");
+    const std::string more = "… " + format_count(lines.size() - room + 1, "more line");
     lines.resize(room);
     lines.back() = terminal.paint(Ink::faint, more);
   }

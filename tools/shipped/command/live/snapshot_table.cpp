@@ -97,7 +97,7 @@ std::string heading(const DeviceView& view, const Terminal& terminal) {
        device.used && device.total ? usage_bar(*device.used, *device.total) : Cell{},
        {view.reservations.empty() ? ""
                                   : format_size(view.reserved()) + " reserved for " +
-                                        count_of(view.reservations.size(), "job")},
+                                        format_count(view.reservations.size(), "job")},
        {device.name},
        {device.is_integrated ? "shared with the system" : "", Ink::faint},
        {device.name.empty() || device.uuid.starts_with("MIG") ? device.uuid : "", Ink::faint}},
@@ -239,9 +239,9 @@ Lines snapshot_lines(const Snapshot& snapshot, const Terminal& terminal, bool al
     lines.insert(lines.end(), body.begin(), body.end());
   };
   add_section("Users", "", user_lines(snapshot, terminal));
-  add_section("Waiting for memory", count_of(snapshot.waiting.size(), "request"),
+  add_section("Waiting for memory", format_count(snapshot.waiting.size(), "request"),
               waiter_lines(snapshot, snapshot.waiting, all, terminal));
-  add_section("Queue", count_of(snapshot.queue.size(), "job"),
+  add_section("Queue", format_count(snapshot.queue.size(), "job"),
               waiter_lines(snapshot, snapshot.queue, all, terminal));
   return lines;
 }

@@ -28,7 +28,7 @@ int trim(const Arguments& arguments) {
   const std::size_t asked = sum.answered + sum.unanswered;
   if (asked > 1) {
     fmt::print("In all, {} came back. {} of {} answered.\n", format_size(sum.released),
-               sum.answered, count_of(asked, "process"));
+               sum.answered, format_count(asked, "process"));
   } else if (asked == 0 && !has_failed) {
     fmt::print("There is no process to trim.\n");
   }

@@ -58,7 +58,7 @@ Notice make_request(const Settings& settings, int gpus, const std::vector<Visibl
   if (visible.size() < request.gpus) {
     const char* listed = std::getenv("CUDA_VISIBLE_DEVICES");
     obstacle =
-        fmt::format("it needs {}, and can see {}{}", count_of(gpus, "GPU"), visible.size(),
+        fmt::format("it needs {}, and can see {}{}", format_count(gpus, "GPU"), visible.size(),
                     listed != nullptr ? fmt::format(" (CUDA_VISIBLE_DEVICES={})", listed) : "");
   }
   throw Failure(kFailed, "this job can never start: " + obstacle);
@@ -68,7 +68,7 @@ std::string describe_request(const Notice& request) {
   const auto [least, most] = std::ranges::minmax(request.devices, {}, &NoticeDevice::wanted);
   return fmt::format("{}{} on {}", format_size(least.wanted),
                      most.wanted > least.wanted ? " to " + format_size(most.wanted) : "",
-                     request.gpus == 1 ? "a GPU" : "each of " + count_of(request.gpus, "GPU"));
+                     request.gpus == 1 ? "a GPU" : "each of " + format_count(request.gpus, "GPU"));
 }
 
 }  // namespace gpucap::cli

@@ -157,7 +157,8 @@ std::string render_chart(Chart chart, const Digest& digest) {
                           : kind == Severity::failure ? "failed"
                                                       : "refused");
   }
-  if (left_out > 0) legend += "<small>" + count_of(left_out, "more process") + " not drawn</small>";
+  if (left_out > 0)
+    legend += "<small>" + format_count(left_out, "more process") + " not drawn</small>";
 
   const Track& first = *chart.tracks.front();
   const std::string where = fmt::format(
@@ -197,7 +198,7 @@ std::string render_charts(const Digest& digest) {
     html += render_chart(charts[i], digest);
   }
   if (charts.size() > kMaxCharts) {
-    html += "<p><small>" + count_of(charts.size() - kMaxCharts, "more device") +
+    html += "<p><small>" + format_count(charts.size() - kMaxCharts, "more device") +
             " not drawn</small></p>\n";
   }
   return html;

@@ -40,9 +40,9 @@ void add_notes(const std::string& log, const LogTally& tally, std::vector<std::s
   if (!tally.damage.empty()) note(tally.damage);
   for (const std::string& refusal : tally.refusals) note(refusal);
   if (tally.refused > tally.refusals.size()) {
-    note(count_of(tally.refused - tally.refusals.size(), "more line") + " refused");
+    note(format_count(tally.refused - tally.refusals.size(), "more line") + " refused");
   }
-  if (tally.skipped > 0) note("skipped " + count_of(tally.skipped, "line") + " with no event");
+  if (tally.skipped > 0) note("skipped " + format_count(tally.skipped, "line") + " with no event");
   if (tally.text_reports > 0) {
     note(fmt::format("{} in the text format, which cannot be read back; {}",
                      tally.events == 0 ? "this log is" : "some reports are", kHowToGetJson));
@@ -108,7 +108,7 @@ Digest digest_logs(const std::vector<std::string>& logs, std::vector<std::string
   digest.partly_read_logs = partly_read;
   add_source_lines(digest, notes);
   if (digest.dropped_findings > 0) {
-    notes.push_back("left out " + count_of(digest.dropped_findings, "older or milder report"));
+    notes.push_back("left out " + format_count(digest.dropped_findings, "older or milder report"));
   }
   if (digest.dropped_tracks) notes.emplace_back("there are more processes than can be listed");
   return digest;

@@ -120,7 +120,7 @@ std::string stacks(const std::vector<PythonFrame>& python, const std::vector<Nat
   }
   if (folded > 0) {
     compiled += "<li>" +
-                cell("small", count_of(folded, "interpreter or start-up frame") + " folded") +
+                cell("small", format_count(folded, "interpreter or start-up frame") + " folded") +
                 "</li>";
   }
   return (own.empty() ? "" : "<h3>Python</h3><ol>" + own + "</ol>") +
@@ -240,7 +240,7 @@ std::string peak_sections(const ProfileSummary& summary) {
         render_flame_graph(profile), holders_table(top_holders(profile, kHoldersOfProfile)));
   }
   if (const std::size_t more = summary.by_interest.size() - drawn; more > 0)
-    html += "<p>" + cell("small", count_of(more, "more flame graph") + " not drawn") + "</p>\n";
+    html += "<p>" + cell("small", format_count(more, "more flame graph") + " not drawn") + "</p>\n";
   return html;
 }
 
@@ -268,7 +268,7 @@ std::string event_list(const Digest& digest) {
 }
 
 std::string log_names(const std::vector<std::string>& logs) {
-  if (logs.size() > kNamedLogs) return count_of(logs.size(), "log");
+  if (logs.size() > kNamedLogs) return format_count(logs.size(), "log");
   std::vector<std::string> names;
   names.reserve(logs.size());
   for (const std::string& log : logs) names.emplace_back(base_name(log));

@@ -99,7 +99,7 @@ std::vector<Holder> holders_by_line(const Event& profile) {
 std::vector<Holder> top_holders(const Event& profile, std::size_t most) {
   std::vector<Holder> lines = holders_by_line(profile);
   if (lines.size() <= most) return lines;
-  Holder rest{.what = count_of(lines.size() - most + 1, "smaller holder")};
+  Holder rest{.what = format_count(lines.size() - most + 1, "smaller holder")};
   for (; lines.size() >= most; lines.pop_back()) {
     rest.bytes += lines.back().bytes;
     rest.blocks += lines.back().blocks;

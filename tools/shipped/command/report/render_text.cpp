@@ -17,7 +17,7 @@ std::string list_logs(std::vector<std::string> logs, const char* fate) {
   const std::size_t more = saturating_sub(logs.size(), kNamedLogs);
   logs.resize(logs.size() - more);
   return fmt::format("{}{} {} {}", join(logs, ", "),
-                     more > 0 ? " and " + count_of(more, "more log") : "",
+                     more > 0 ? " and " + format_count(more, "more log") : "",
                      logs.size() == 1 ? "was" : "were", fate);
 }
 
@@ -103,8 +103,8 @@ std::string describe_scope(const Digest& digest) {
   for (const Finding& finding : digest.findings) {
     for (const auto& [process, repeats] : finding.processes) processes.insert(process);
   }
-  return count_of(digest.events, "event") + " from " + (digest.dropped_tracks ? "over " : "") +
-         count_of(processes.size(), "process");
+  return format_count(digest.events, "event") + " from " + (digest.dropped_tracks ? "over " : "") +
+         format_count(processes.size(), "process");
 }
 
 std::string describe_origin(const Event& event) {
