@@ -79,9 +79,11 @@ class Overhead {
     if (measurements_under_way_++ == 0) most_accounted_ = least_accounted_ = accounted;
     return {accounted, unmeasured_, changes_, calls_under_way_ == 0};
   }
+  // The highest figure is kept since the oldest measurement under way, so it can predate `start`.
   [[nodiscard]] MeasurementProgress since(const MeasurementStart& start) const {
-    return {.granted = saturating_sub(most_accounted_, start.accounted),
-            .undisturbed = start.quiet && calls_under_way_ == 0 && start.changes == changes_};
+    if (start.quiet && calls_under_way_ == 0 && start.changes == changes_)
+      return {.granted = 0, .undisturbed = true};
+    return {.granted = saturating_sub(most_accounted_, start.accounted), .undisturbed = false};
   }
   // A disturbed one may have missed as much as the holdings have moved.
   void end_measurement(const MeasurementStart& start, Bytes level, bool undisturbed) {

@@ -107,6 +107,18 @@ TEST_F(LedgerTest, AnOverlappedReadingNeverInventsOverhead) {
   EXPECT_EQ(used(), 400 * kMiB) << "growth beyond all that overlapped is real";
 }
 
+TEST_F(LedgerTest, AReadingIgnoresBlocksThatOnlyAnOlderOneOverlapped) {
+  configure(4 * kGiB);
+  read(mark(), 300 * kMiB);
+  const MeasurementStart stalled = mark();
+  ASSERT_TRUE(take(kGiB, request(100 * kMiB)));
+  give(kGiB);
+  read(mark(), 300 * kMiB);
+  EXPECT_EQ(used(), 300 * kMiB);
+  read(stalled, 300 * kMiB);
+  EXPECT_EQ(used(), 300 * kMiB);
+}
+
 TEST_F(LedgerTest, PossiblyUncountedMemoryAtTheCapOutlastsAnOverlappedReading) {
   configure(2 * kPage);
   const MeasurementStart overlapped = mark();
