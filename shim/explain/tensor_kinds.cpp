@@ -26,12 +26,24 @@ Phase phase_on(const std::vector<PythonFrame>& stack) {
   return Phase::outside_model;
 }
 
-TensorLife TensorKinds::begin_life(Bytes size, Phase phase) {
+TensorLife TensorKinds::begin_life(Bytes size, Outline outline, Phase phase) {
   backward_passes_ += phase == Phase::backward && latest_phase_ != Phase::backward;
   latest_phase_ = phase;
   has_run_model_ |= phase == Phase::forward || phase == Phase::backward;
   if (phase == Phase::outside_model) unnamed_ += size;
-  return {.size = size, .phase = phase, .first_pass = backward_passes_};
+  const TensorLife tensor = {
+      .size = size, .outline = outline, .phase = phase, .first_pass = backward_passes_};
+  note_outline(tensor);
+  return tensor;
+}
+
+void TensorKinds::note_outline(const TensorLife& tensor) {
+  const auto [rows, columns, is_matrix] = tensor.outline;
+  if (rows != columns) {
+    row_counts_.insert(rows);
+  } else if (rows && !is_matrix && tensor.phase == Phase::outside_model) {
+    has_run_model_ ? void(sizes_of_pairs_.insert(tensor.size)) : void(widths_.insert(rows));
+  }
 }
 
 void TensorKinds::end_life(TensorLife& tensor, bool is_in_backward) {
@@ -58,7 +70,11 @@ bool TensorKinds::wants_look(Bytes peak) const {
 void TensorKinds::name(TensorLife& tensor, TensorKind kind, Bytes exact_size) {
   if (is_unnamed(tensor)) unnamed_ -= tensor.size;
   tensor.known_kind = kind;
-  if (kind == TensorKind::weights) weight_sizes_.insert(exact_size);
+  if (kind != TensorKind::weights) return;
+  weight_sizes_.insert(exact_size);
+  // A square one may be a loss's mask.
+  if (tensor.outline.rows != tensor.outline.columns)
+    widths_.insert({tensor.outline.rows, tensor.outline.columns});
 }
 
 // A step's results often last until the next step has replaced them.
@@ -85,6 +101,17 @@ TensorKind TensorKinds::kind_of(const TensorLife& tensor) const {
   return tensor.phase == Phase::backward ? TensorKind::gradients
          : tensor.phase == Phase::cast   ? TensorKind::weights
                                          : TensorKind::other;
+}
+
+// Such a tensor is square, with as many rows as those that it compares. A layer's output is square
+// too where the batch happens to be as large as the layer is wide, or as a sequence is long.
+bool TensorKinds::is_of_pairs(const TensorLife& tensor) const {
+  const auto [rows, columns, is_matrix] = tensor.outline;
+  if (rows < 2 || rows != columns || !row_counts_.contains(rows) || widths_.contains(rows))
+    return false;
+  const Bytes slack = slack_of(tensor.size);
+  return is_matrix ||
+         has_between(sizes_of_pairs_, saturating_sub(tensor.size, slack), tensor.size + slack);
 }
 
 }  // namespace gpucap

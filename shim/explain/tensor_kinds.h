@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "frameworks/framework.h"
 #include "log/event.h"
 #include "python/claims.h"
 
@@ -18,6 +19,7 @@ Phase phase_on(const std::vector<PythonFrame>& stack);
 
 struct TensorLife {
   Bytes size;
+  Outline outline;
   Phase phase;
   bool is_freed = false, is_freed_in_backward = false;
   std::optional<TensorKind> known_kind = {};
@@ -26,7 +28,7 @@ struct TensorLife {
 
 class TensorKinds {
  public:
-  TensorLife begin_life(Bytes size, Phase phase);
+  TensorLife begin_life(Bytes size, Outline outline, Phase phase);
   void end_life(TensorLife& tensor, bool is_in_backward);
 
   // Whether the model is running, beside much memory that no look has been at.
@@ -37,11 +39,18 @@ class TensorKinds {
 
   // Activations are all that would grow with the batch. In doubt, a step's tensor counts as one.
   [[nodiscard]] TensorKind kind_of(const TensorLife& tensor) const;
+  // Whether an activation has a part for each pair of samples, as in a contrastive loss.
+  [[nodiscard]] bool is_of_pairs(const TensorLife& tensor) const;
 
  private:
+  void note_outline(const TensorLife& tensor);
   [[nodiscard]] bool outlives_its_step(const TensorLife& tensor) const;
 
   std::set<Bytes> weight_sizes_, activation_sizes_;
+  // Numbers that are known to count features or tokens, and the rows of tensors that are not
+  // square.
+  std::set<uint32_t> widths_, row_counts_;
+  std::set<Bytes> sizes_of_pairs_;  // of square tensors that code outside the model has made
   Phase latest_phase_ = Phase::outside_model;
   bool has_run_model_ = false;
   uint32_t backward_passes_ = 0;

@@ -49,7 +49,7 @@ void TensorProfile::note_allocation(const TensorChange& change) {
   const Phase phase = change.is_in_backward ? Phase::backward
                       : change.is_cast      ? Phase::cast
                                             : sites_[site].phase;
-  const TensorLife life = kinds_.begin_life(change.size, phase);
+  const TensorLife life = kinds_.begin_life(change.size, change.outline, phase);
   tensors_[change.address] = {.number = ++allocations_, .site = site, .life = life};
   if (!is_trace_cut_short()) {
     trace_.push_back(static_cast<int32_t>(allocations_));
@@ -94,7 +94,8 @@ std::string TensorProfile::trace() const {
     const TensorLife& life = traced_lives_[step - 1];
     const Bytes units = round_up(life.size, kTraceUnit) / kTraceUnit;
     text += std::to_string(std::min<Bytes>(units, INT32_MAX));
-    if (kinds_.kind_of(life) == TensorKind::activations) text += '*';
+    if (kinds_.kind_of(life) == TensorKind::activations)
+      text += kinds_.is_of_pairs(life) ? "**" : "*";
   }
   return text;
 }

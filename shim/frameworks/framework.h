@@ -38,6 +38,12 @@ struct CacheFigures {
 // the allocator's lock.
 using ErrorListener = std::function<void(Bytes size, const CacheFigures& figures)>;
 
+// A tensor's first two dimensions. They are 0 if it has fewer, or if they are not known.
+struct Outline {
+  uint32_t rows = 0, columns = 0;
+  bool is_matrix = false;  // it has no others
+};
+
 // A tensor has been allocated or, with a negative size, freed. `reserved` includes the cache.
 struct TensorChange {
   int device;
@@ -46,6 +52,7 @@ struct TensorChange {
   Bytes live, reserved;
   bool is_in_backward = false;
   bool is_cast = false;  // it is an operand's copy for mixed precision
+  Outline outline = {};
 };
 using TensorListener = std::function<void(const TensorChange&)>;
 

@@ -23,8 +23,9 @@ std::atomic<pthread_t> failed_thread{0};
 
 // autograd's get_current_graph_task_id(), which is -1 outside a backward pass.
 std::atomic<int (*)()> current_backward_pass{nullptr};
-std::atomic<void*> cast_operand{nullptr};
+std::atomic<void*> cast_operand{nullptr}, make_tensor{nullptr}, make_strided_tensor{nullptr};
 constinit thread_local bool is_casting = false;
+constinit thread_local Outline next_outline;
 
 // An at::Tensor, which its destructor causes to be returned through memory.
 struct ReturnedTensor {
@@ -41,6 +42,25 @@ ReturnedTensor on_cast(int8_t type, const void* tensor, int8_t device_type) {
   return cast;
 }
 
+// A c10::IntArrayRef.
+struct Dimensions {
+  const int64_t* sizes;
+  size_t count;
+};
+
+// For the two functions that make a tensor of a shape, which differ in what follows that.
+template <std::atomic<void*>& make, typename... Rest>
+ReturnedTensor on_make(Dimensions shape, Rest... rest) {
+  if (shape.count >= 2) {
+    next_outline = {static_cast<uint32_t>(shape.sizes[0]), static_cast<uint32_t>(shape.sizes[1]),
+                    shape.count == 2};
+  }
+  ReturnedTensor made =
+      reinterpret_cast<ReturnedTensor (*)(Dimensions, Rest...)>(make.load())(shape, rest...);
+  next_outline = {};
+  return made;
+}
+
 void on_tensor(void* address, int64_t size, size_t live, size_t reserved, PackedDevice device) {
   reinterpret_cast<decltype(&on_tensor)>(report_tensor.load())(address, size, live, reserved,
                                                                device);
@@ -55,7 +75,8 @@ void on_tensor(void* address, int64_t size, size_t live, size_t reserved, Packed
                         .live = live,
                         .reserved = reserved,
                         .is_in_backward = backward_pass && backward_pass() >= 0,
-                        .is_cast = std::exchange(is_casting, false)});
+                        .is_cast = std::exchange(is_casting, false),
+                        .outline = std::exchange(next_outline, {})});
   });
 }
 
@@ -93,6 +114,17 @@ bool watch_pytorch_tensors(const TensorListener* listener) {
   redirect_import("libtorch_cpu",
                   "_ZN2at8autocast11cached_castEN3c1010ScalarTypeERKNS_6TensorENS1_10DeviceTypeE",
                   reinterpret_cast<void*>(on_cast), cast_operand);
+  redirect_import("libtorch_cuda.",
+                  "_ZN2at6detail13empty_genericEN3c108ArrayRefIlEEPNS1_9AllocatorENS1_14DispatchKey"
+                  "SetENS1_10ScalarTypeESt8optionalINS1_12MemoryFormatEE",
+                  reinterpret_cast<void*>(on_make<make_tensor, void*, uint64_t, int8_t, uint16_t>),
+                  make_tensor);
+  redirect_import(
+      "libtorch_cuda.",
+      "_ZN2at6detail21empty_strided_genericEN3c108ArrayRefIlEES3_PNS1_9AllocatorENS1_14"
+      "DispatchKeySetENS1_10ScalarTypeE",
+      reinterpret_cast<void*>(on_make<make_strided_tensor, Dimensions, void*, uint64_t, int8_t>),
+      make_strided_tensor);
   tensor_listener = listener;
   return redirect_tensors();
 }

@@ -92,7 +92,7 @@ struct CacheRecord {
   Bytes fixed = 0;  // all that is not the cache, with the unused reserve
   // A number for each step, with spaces between them: a tensor's size in units of kTraceUnit or,
   // for a free, minus the number of its allocation, counting from 1. A * follows the size of a
-  // tensor that would grow with the batch.
+  // tensor that would grow with the batch, and ** that of one that would grow with its square.
   std::string trace = {};
   bool is_cut_short = false;  // the run had more steps than that
   bool maps_pages = false;    // so it leaves no gaps between tensors

@@ -55,6 +55,10 @@ def test_the_advised_cap_is_enough_and_a_quarter_less_is_not(machine, job):
         ("batches_of", "expandable_segments:True"),
         ("mixed_precision", "backend:native"),
         ("inference", "backend:native"),
+        ("contrastive", "backend:native"),
+        ("pairwise_distances", "backend:native"),
+        ("as_wide_as_the_batch", "backend:native"),
+        ("as_long_as_the_batch", "backend:native"),
     ],
 )
 def test_the_batch_can_grow_as_much_as_is_said_and_not_by_half_more(machine, step, back_end):

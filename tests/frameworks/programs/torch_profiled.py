@@ -45,6 +45,44 @@ def inference(size):
             model(torch.empty(size * 100, 4096, device="cuda"))
 
 
+def train_by(loss_of, inputs, *layers):
+    model = nn.Sequential(*layers).cuda()
+    for _ in range(3):
+        loss_of(model(inputs())).backward()
+
+
+def contrastive(size):
+    def loss_of(z):
+        return nn.functional.cross_entropy(z @ z.T, torch.arange(len(z), device="cuda"))
+
+    train_by(loss_of, lambda: torch.empty(size * 100, 4096, device="cuda"), nn.Linear(4096, 128))
+
+
+def pairwise_distances(size):
+    def loss_of(z):
+        return (z[:, None] - z[None]).square().sum(2).mean()
+
+    train_by(loss_of, lambda: torch.empty(size * 20, 4096, device="cuda"), nn.Linear(4096, 64))
+
+
+def as_wide_as_the_batch(size):
+    layers = (nn.Linear(1200, 1200) for _ in range(20))
+    train_by(
+        torch.sum,
+        lambda: torch.empty(size * 100, 1200, device="cuda"),
+        *layers,
+        nn.Linear(1200, 10),
+    )
+
+
+def as_long_as_the_batch(size):
+    def inputs():
+        return torch.zeros(size * 10, 120, dtype=torch.long, device="cuda")
+
+    layers = (nn.LayerNorm(512) for _ in range(8))
+    train_by(lambda y: y.mean(1).sum(), inputs, nn.Embedding(1000, 512), *layers)
+
+
 def growing_lengths():
     train(range(60, 200, 10))
 

@@ -100,8 +100,8 @@ std::optional<TensorTrace> TensorTrace::parse(std::string_view text) {
   while (!text.empty()) {
     std::string_view word = text.substr(0, text.find(' '));
     text.remove_prefix(std::min(word.size() + 1, text.size()));
-    const bool is_activation = word.ends_with('*') && !word.starts_with('-');
-    word.remove_suffix(is_activation);
+    const int power = word.starts_with('-') ? 0 : word.ends_with("**") ? 2 : word.ends_with('*');
+    word.remove_suffix(power);
     int32_t step = 0;
     if (std::from_chars(word.begin(), word.end(), step).ptr != word.end() || step == 0)
       return std::nullopt;
@@ -112,17 +112,19 @@ std::optional<TensorTrace> TensorTrace::parse(std::string_view text) {
       if (freed >= is_live.size() || !is_live[freed]) return std::nullopt;
       is_live[freed] = false;
     }
-    trace.steps_.push_back({step, is_activation});
+    trace.steps_.push_back({step, power});
   }
   return trace;
 }
 
 Bytes TensorTrace::Step::size(double batch_scale) const {
-  return static_cast<Bytes>(std::ceil(number * (is_activation ? batch_scale : 1))) * kTraceUnit;
+  const double growth = (power > 0 ? batch_scale : 1) * (power > 1 ? batch_scale : 1);
+  // A sum of a million sizes must not overflow.
+  return static_cast<Bytes>(std::min(std::ceil(number * growth), 0x1p34)) * kTraceUnit;
 }
 
 bool TensorTrace::has_activations() const {
-  return std::ranges::any_of(steps_, &Step::is_activation);
+  return std::ranges::any_of(steps_, [](const Step& step) { return step.power > 0; });
 }
 
 Bytes TensorTrace::peak(double batch_scale) const {

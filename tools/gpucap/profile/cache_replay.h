@@ -16,14 +16,14 @@ class TensorTrace {
   static std::optional<TensorTrace> parse(std::string_view text);
 
   [[nodiscard]] bool has_activations() const;
-  // These are for a run whose activations are `batch_scale` times as large.
+  // These are for a run whose batch is `batch_scale` times as large.
   [[nodiscard]] Bytes peak(double batch_scale) const;
   [[nodiscard]] bool fits_in(Bytes room, double batch_scale = 1) const;
 
  private:
   struct Step {
     int32_t number;
-    bool is_activation;
+    int power;  // of the batch size, with which the tensor grows
 
     [[nodiscard]] Bytes size(double batch_scale) const;
   };
