@@ -79,13 +79,9 @@ Offer raise_cap(const Case& c) {
   const Bytes enough = c.work.model_to_move
                            ? std::min(round_up(percent_of(least, 105) + kStep, kStep), total)
                            : total;
-  // `gpucap run` passes a flag's cap on in both variables, and the flag would replace a new value.
-  const Environment& environment = c.facts.circumstances.environment;
-  const std::string name = to_upper(cap.variable),
-                    given = cap.source.substr(cap.source.find('_') + 1);
-  const bool is_flag = has_any(value_in(environment, "GPUCAP_WITHIN").value_or(""), {given});
+  const std::string name = to_upper(cap.variable);
   const std::string text =
-      "a higher " + cap.variable + (is_flag ? " (the flag of gpucap run)" : "");
+      "a higher " + cap.variable + (cap.is_from_flag ? " (the flag of gpucap run)" : "");
   if (!name.starts_with(kLimitName) && !name.starts_with(kFractionName)) return {text};
   const Bytes percent = (100 * enough + total - 1) / total;
   const std::string value = name.starts_with(kLimitName) ? format_size_setting(enough)
@@ -94,7 +90,7 @@ Offer raise_cap(const Case& c) {
   return {.text = text + (c.work.model_to_move
                               ? ": " + value + " would hold the model, and its work may need more"
                               : ", up to " + value + "; gpucap profile then finds what it needs"),
-          .env = is_flag ? Variables() : Variables{{cap.variable, value}}};
+          .env = cap.is_from_flag ? Variables() : Variables{{cap.variable, value}}};
 }
 
 Offer make_room_in_limit(const Case& c) {

@@ -43,6 +43,7 @@ Cap Limit::on(int ordinal, Bytes total, const Uuid* uuid) const {
   result.kind = kind;
   result.name = name;
   result.giver = giver;
+  result.is_from_flag = is_from_flag;
   return result;
 }
 

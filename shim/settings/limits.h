@@ -57,7 +57,8 @@ struct Cap {
   LimitKind kind = LimitKind::process;
   std::string name = {};  // as in Limit
   Giver giver = Giver::user;
-  bool is_barred = false;  // the queue has given the job other devices, so `bytes` is 0
+  bool is_barred = false;     // the queue has given the job other devices, so `bytes` is 0
+  bool is_from_flag = false;  // as in Limit
 
   [[nodiscard]] bool is_set() const { return !source.empty(); }
   [[nodiscard]] std::string describe() const;  // "group sweep's cap of 4.00 GiB (GPUCAP_LIMIT=4G)"
@@ -93,6 +94,8 @@ struct Limit {
   std::string joint_folder = {};
   // The number under which `caps` knows each CUDA device, where that is not its ordinal.
   std::vector<int> device_numbers = {};
+  // `gpucap run` has set its variables from a flag, and would replace new values of them.
+  bool is_from_flag = false;
 
   [[nodiscard]] bool is_shared() const { return kind != LimitKind::process; }
   // Whether it is the one cap that the process has to itself, and may replace.

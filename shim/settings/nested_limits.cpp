@@ -51,11 +51,14 @@ std::vector<Limit> nest_limits(const Settings& settings, const OuterLimits& arou
   Limit own;
   bool is_groups_cap = false;
   for (Limit limit : around.passed_on) {
-    const bool is_asked = limit.caps.front() == asked;
-    if (is_asked) limit.caps = {asked};  // which names the variable in messages
     if (is_quota(limit.kind) || limit.giver == Giver::ray) {
       if (!std::ranges::count(outer, limit)) outer.push_back(limit);
-    } else if (limit.kind == LimitKind::group) {
+      continue;
+    }
+    const bool is_asked = limit.is_from_flag = limit.caps.front() == asked;
+    if (is_asked) limit.caps = {asked};  // which names the variable in messages
+    own.is_from_flag |= is_asked;
+    if (limit.kind == LimitKind::group) {
       Limit* same = find_group(groups, limit.name);
       same ? same->caps.push_back(limit.caps.front()) : void(groups.insert(groups.begin(), limit));
       is_groups_cap |= is_asked;

@@ -144,7 +144,7 @@ class Parser {
     read_source({environment});
     settings_.escapes_machines_quota =
         settings_.disable && !was_disabled && has_machines_quota(around_.quotas);
-    std::ranges::move(take_quotas(settings_, Giver::user), std::back_inserter(around_.quotas));
+    add_environments_quotas();
     for (const Limit& group : read_limits(group_cap_text_, kGroupCapName, ", for the group")) {
       if (to_upper(group.name) == to_upper(settings_.group)) around_.group_cap = group.caps.front();
     }
@@ -156,6 +156,17 @@ class Parser {
   }
 
  private:
+  // A quota counts those with its name and folder, even if they have no quota themselves.
+  void add_environments_quotas() {
+    std::vector<Limit> quotas = take_quotas(settings_, Giver::user);
+    if (quotas.empty() && (!settings_.quota_name.empty() || !settings_.quota_dir.empty())) {
+      quotas.push_back({.kind = LimitKind::quota,
+                        .name = settings_.quota_name,
+                        .joint_folder = settings_.quota_dir});
+    }
+    std::ranges::move(quotas, std::back_inserter(around_.quotas));
+  }
+
   // A user's files follow them into a Slurm job. Only the machine's file may lift the job's share,
   // and no file may move it to a folder that some of the job's processes cannot use.
   void drop_what_lifts_a_share() {

@@ -99,4 +99,12 @@ bool Owners::is_alive(const record::Head& head, std::optional<bool> has_lock) co
           getsid(static_cast<pid_t>(head.pid)) == static_cast<pid_t>(head.session));
 }
 
+void limit_wait_if_stopped(record::Slot& slot, const Owners& owners, Millis latest) {
+  for (record::DeviceEntry& device : slot.devices) {
+    if (!slot.token || device.claimed <= device.held || device.due.time() <= latest) continue;
+    if (const uint64_t due = device.due; owners.by_proc(slot) == Owners::State::stopped)
+      device.due.replace(due, latest);
+  }
+}
+
 }  // namespace gpucap

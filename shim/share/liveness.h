@@ -41,4 +41,8 @@ class Owners {
   uint64_t pid_namespace_;
 };
 
+// A context may take long, but not a process that is stopped in the middle of making one. What
+// that has in flight counts as held from `latest` on.
+void limit_wait_if_stopped(record::Slot& slot, const Owners& owners, Millis latest);
+
 }  // namespace gpucap

@@ -75,15 +75,8 @@ void Membership::add_device(int ordinal, const Uuid& uuid, Bytes total) {
 void Membership::forget_override() {
   const std::lock_guard locked(mutex_);
   if (seats_.empty()) return;
-  for (const auto& file : seats_.front().files) {
-    record::Header& header = file->header();
-    for (record::Override& each : std::span(header.all_overrides, header.override_count())) {
-      if (each.name_key != name_key_of({}, head_.token)) continue;
-      each.bytes = 0;
-      each.share_in_billionths = 0;
-      file->note_change();
-    }
-  }
+  for (const auto& file : seats_.front().files)
+    keep_only_ceilings(file->header(), name_key_of({}, head_.token));
 }
 
 void Membership::leave() {

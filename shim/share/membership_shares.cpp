@@ -9,21 +9,6 @@
 #include "share/record_copy.h"
 
 namespace gpucap {
-namespace {
-
-// A context may take long, but not a process that is stopped in the middle of making one.
-void limit_wait_for_stopped(const RecordFile& file) {
-  const Millis soon = steady_now() + kTimeForRequest;
-  for (record::Slot& slot : file.slots()) {
-    for (record::DeviceEntry& device : slot.devices) {
-      if (!slot.token || device.claimed <= device.held || device.due.time() <= soon) continue;
-      if (const uint64_t due = device.due; file.owners().by_proc(slot) == Owners::State::stopped)
-        device.due.replace(due, soon);
-    }
-  }
-}
-
-}  // namespace
 
 std::optional<record::Key> Membership::key_in(const Seat& seat, const SeatedLimit& each) {
   if (!each.limit.is_shared()) return std::nullopt;
@@ -56,8 +41,11 @@ void Membership::check_on_requests_in_flight() {
   refresh(RecordFile::Search::quick);
   const NoCancel no_cancel;
   const std::lock_guard locked(mutex_);
+  const Millis soon = steady_now() + kTimeForRequest;
   for (const Seat& seat : seats_) {
-    if (counts_in(seat) && !seat.files.empty()) limit_wait_for_stopped(*seat.files.back());
+    if (!counts_in(seat) || seat.files.empty()) continue;
+    const RecordFile& file = *seat.files.back();
+    for (record::Slot& slot : file.slots()) limit_wait_if_stopped(slot, file.owners(), soon);
   }
 }
 
@@ -173,15 +161,14 @@ std::vector<LimitUse> look_at_limits(const Configuration& configuration, int ord
     for (const RecordCopy& record : open_records(Descriptor(open_folder(folder.path)).get())) {
       const bool is_own = record.status().st_uid == geteuid();
       if (is_own || !limit.joint_folder.empty()) record.copy_living(record::Role::process, copies);
-      if (const auto* found = find_override(record.header(), name_key, uuid); found && is_own)
+      if (const auto* found = is_own ? record.override_in_force(name_key, uuid) : nullptr)
         override = *found;
     }
     std::vector<const record::Slot*> slots;
     slots.reserve(copies.size());
     for (const record::Slot& copy : copies) slots.push_back(&copy);
     const auto sharers = find_sharers(slots, {name_key}, scope_of(limit.kind, uuid));
-    const bool has_members = !find_sharers(slots, {name_key}, nullptr).empty();
-    use.cap = cap_in_force(use.cap, sharers, override && has_members ? &*override : nullptr, total);
+    use.cap = cap_in_force(use.cap, sharers, override ? &*override : nullptr, total);
     for (const Sharer& sharer : sharers) use.others += sharer.device->held.bytes();
   }
   return uses;

@@ -10,14 +10,6 @@ namespace {
 // A process that runs has made a deleted record anew by then.
 constexpr Millis kTimeToRejoin = 10'000;
 
-// A context may take long, but not a process that is stopped in the middle of making one.
-void wait_for_none_if_stopped(record::Slot& slot, const Owners& owners) {
-  for (record::DeviceEntry& device : slot.devices) {
-    if (device.claimed > device.held && owners.by_proc(slot) == Owners::State::stopped)
-      device.due = 0;
-  }
-}
-
 }  // namespace
 
 void OtherUsers::copy(const Folder& folder, const std::vector<ino_t>& own,
@@ -45,7 +37,7 @@ void OtherUsers::copy(const Folder& folder, const std::vector<ino_t>& own,
   readings_ = std::move(fresh);
   for (const auto& [inode, reading] : readings_) {
     for (const record::Slot& slot : reading.slots)
-      wait_for_none_if_stopped(copies.emplace_back(slot), owners);
+      limit_wait_if_stopped(copies.emplace_back(slot), owners, 0);
   }
 }
 

@@ -60,4 +60,13 @@ void remove_overrides(record::Header& header, uint64_t name_key, uint64_t serial
   }
 }
 
+void keep_only_ceilings(record::Header& header, uint64_t name_key) {
+  for (record::Override& each : std::span(header.all_overrides, header.override_count())) {
+    if (each.name_key != name_key) continue;
+    each.bytes = 0;
+    each.share_in_billionths = 0;
+    header.epoch.advance();
+  }
+}
+
 }  // namespace gpucap

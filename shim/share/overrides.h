@@ -19,5 +19,7 @@ const record::Override* find_override(const record::Header& header, uint64_t nam
 bool add_override(record::Header& header, const record::Override& override);
 // Removes those for the limit that were given before `serial`.
 void remove_overrides(record::Header& header, uint64_t name_key, uint64_t serial);
+// Takes the sizes out of those for the limit.
+void keep_only_ceilings(record::Header& header, uint64_t name_key);
 
 }  // namespace gpucap

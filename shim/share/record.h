@@ -136,6 +136,9 @@ struct Override {
   Uuid uuid;                        // zeros for all devices
   Word bytes, share_in_billionths;  // one of the two is 0
   Word ceiling;  // what root last gave, which the owner cannot raise it above; or 0
+
+  // The program's own choice of a cap has replaced the size.
+  [[nodiscard]] bool is_only_ceiling() const { return !bytes && !share_in_billionths; }
 };
 
 struct alignas(64) Header {

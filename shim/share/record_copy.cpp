@@ -1,5 +1,8 @@
 #include "share/record_copy.h"
 
+#include "share/overrides.h"
+#include "share/sharers.h"
+
 namespace gpucap {
 namespace {
 
@@ -45,6 +48,14 @@ void RecordCopy::copy_living(record::Role role, std::deque<record::Slot>& slots)
     if (!seen.is(role) || !is_alive(index, seen, owners)) continue;
     if (slots.emplace_back(slot(index)).token != seen.token) slots.pop_back();
   }
+}
+
+const record::Override* RecordCopy::override_in_force(uint64_t name_key, const Uuid& uuid) const {
+  const record::Override* given = find_override(header_, name_key, uuid);
+  std::deque<record::Slot> living;
+  if (given) copy_living(record::Role::process, living);
+  const auto is_member = [&](const record::Slot& slot) { return entry_for(slot, {name_key}); };
+  return std::ranges::any_of(living, is_member) ? given : nullptr;
 }
 
 std::deque<RecordCopy> open_records(int folder) {

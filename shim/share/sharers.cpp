@@ -66,8 +66,7 @@ Cap cap_in_force(Cap own, std::span<const Sharer> sharers, const record::Overrid
     own.variable.clear();
     return own;
   };
-  // One with no size has been replaced by the program's own choice, but its ceiling stays.
-  if (override && !override->bytes && !override->share_in_billionths) {
+  if (override && override->is_only_ceiling()) {
     if (override->ceiling && own.bytes > override->ceiling)
       return changed(override->ceiling, "given by gpucap set");
   } else if (override) {

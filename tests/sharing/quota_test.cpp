@@ -84,6 +84,19 @@ TEST(Quota, NamedTenantsHaveOneEachInsideTheUsers) {
   EXPECT_TRUE(contains(c.process.err(), "your quota of 6.00 GiB")) << c.process.err();
 }
 
+TEST(Quota, CountsThoseWithItsNameOrFolderThatHaveNoQuota) {
+  for (const std::string variable : {"GPUCAP_QUOTA_NAME", "GPUCAP_QUOTA_DIR"}) {
+    const Machine machine = plain();
+    const Machine tenant =
+        machine.with(variable, variable.ends_with("DIR") ? machine.path("quota") : "tenant");
+    Member unlimited(tenant), held(tenant.with("GPUCAP_QUOTA", "3G"));
+    EXPECT_EQ(unlimited.take(2 * GiB), 0);
+    EXPECT_EQ(held.take(GiB), kRefused) << variable;
+    EXPECT_EQ(unlimited.take(2 * GiB), 0);
+    EXPECT_EQ(unlimited.process.err(), "");
+  }
+}
+
 TEST(Quota, NothingOfTheUsersRaisesOneFromAFile) {
   Machine machine = plain();
   write_file(machine.path("gpucap.conf"), "GPUCAP_QUOTA = 2G\n");

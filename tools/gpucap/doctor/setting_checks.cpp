@@ -38,7 +38,8 @@ std::string describe_settings(const Settings& settings) {
   std::string text = parts.empty() ? "no cap of its own" : "a cap of " + join(parts, ", ");
   if (!settings.group.empty()) text += "; shared by group " + settings.group;
   for (const Limit& limit : settings.limits) {
-    const CapSetting& cap = limit.caps.empty() ? CapSetting() : limit.caps.front().cap;
+    if (limit.caps.empty()) continue;
+    const CapSetting& cap = limit.caps.front().cap;
     if (limit.giver == Giver::container) {
       text += limit.name.empty()
                   ? "; the pod's quota is shared with its other processes"
@@ -147,7 +148,8 @@ bool check_settings(Checklist& list, const Settings& settings) {
     if (limit.giver == Giver::ray)
       list.pass("Ray", "the task's " + limit.caps.front().cap.fraction_source + " is a cap");
   }
-  if (!settings.has_cap() && settings.limits.size() == 1) {
+  const auto has_size = [](const Limit& limit) { return !limit.caps.empty(); };
+  if (!settings.has_cap() && std::ranges::count_if(settings.limits, has_size) <= 1) {
     list.fail("settings", "no cap is set", "set GPUCAP_FRACTION or GPUCAP_LIMIT");
     return false;
   }

@@ -142,9 +142,12 @@ int install_kernel(const Arguments& arguments) {
     return std::ranges::any_of(std::array{"--limit", "--fraction", "--device-", "--quota"},
                                [&](const char* start) { return flag.starts_with(start); });
   };
-  if (std::ranges::none_of(flags, is_limit))
+  if (arguments.has("disable")) {
+    complain("with --disable, it has no cap and %gpucap shows nothing");
+  } else if (std::ranges::none_of(flags, is_limit)) {
     complain(
         "it has no cap of its own; give --limit or --fraction, or use %gpucap 4G in a notebook");
+  }
   if (!found.value("has_package", false)) {
     complain(found.value("python", "") +
              " lacks gpucap's Python package, which %gpucap needs; the cap holds without it");

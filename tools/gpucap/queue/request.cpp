@@ -6,7 +6,6 @@
 
 #include "base/clock.h"
 #include "common/text.h"
-#include "share/overrides.h"
 #include "usage/command.h"
 
 namespace gpucap::cli {
@@ -17,16 +16,11 @@ Bytes whole_cap(const CapSetting& cap, Bytes size) {
   return cap.fraction ? Caps{cap, {}}.on(0, size).bytes : cap.limit.value_or(kHuge);
 }
 
-// What `gpucap set` has given a group holds for as long as it has members.
 Cap with_size_given(const Cap& asked, const Limit& limit, const Folder& folder, const Uuid& uuid,
                     Bytes total) {
   if (limit.kind != LimitKind::group || limit.giver == Giver::queue) return asked;
-  const record::Key key = {name_key_of(limit, 0)};
   for (const RecordCopy& record : open_records(Descriptor(open_folder(folder.path)).get())) {
-    const record::Override* given = find_override(record.header(), key.name, uuid);
-    Slots members;
-    if (given != nullptr) record.copy_living(record::Role::process, members);
-    if (!find_sharers(pointers_to(members), key, nullptr).empty())
+    if (const record::Override* given = record.override_in_force(name_key_of(limit, 0), uuid))
       return cap_in_force(asked, {}, given, total);
   }
   return asked;
