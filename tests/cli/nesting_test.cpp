@@ -72,6 +72,17 @@ TEST(Nesting, UnderSlurmTheAdviceIsMoreShardsAndAnotherGroupStaysInside) {
                   "a higher GPUCAP_LIMIT"));
 }
 
+TEST(Nesting, TheAdviceNamesTheFlagOnlyWhereItGaveTheCap) {
+  const Machine machine = with_job();
+  for (const auto& [start, is_flag] : {std::pair("gpucap run --limit 1G", true),
+                                       {"gpucap run --group mine --fraction 0.125", true},
+                                       {"gpucap run --limit 2G env GPUCAP_LIMIT=1G", false}}) {
+    const std::string report = shell(machine, std::string(start) + " $JOB alloc=1000").err;
+    EXPECT_TRUE(has(report, "a higher GPUCAP_")) << report;
+    EXPECT_EQ(static_cast<bool>(has(report, "(the flag of gpucap run)")), is_flag) << report;
+  }
+}
+
 TEST(Nesting, AGroupThatSpansSlurmJobsLeavesEachItsOwnShare) {
   const Machine machine = with_job();
   const auto in_job = [&](const std::string& group, const std::string& share) {

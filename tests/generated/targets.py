@@ -80,8 +80,9 @@ class Forker:
     def send(self, request):
         with self.lock:
             if not self.process:
+                # A relative GPUCAP_LOG is found from where this starts.
                 self.process = subprocess.Popen(
-                    self.command, env=self.env, stdin=subprocess.PIPE, bufsize=0
+                    self.command, cwd=self.scratch, env=self.env, stdin=subprocess.PIPE, bufsize=0
                 )
             self.process.stdin.write(json.dumps(request).encode() + b"\n")
 
