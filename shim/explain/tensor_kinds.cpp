@@ -28,22 +28,17 @@ Phase phase_on(const std::vector<PythonFrame>& stack) {
 
 TensorLife TensorKinds::begin_life(Bytes size, Outline outline, Phase phase) {
   backward_passes_ += phase == Phase::backward && latest_phase_ != Phase::backward;
+  if (phase != Phase::backward && latest_phase_ == Phase::backward) powers_.begin_step();
   latest_phase_ = phase;
   has_run_model_ |= phase == Phase::forward || phase == Phase::backward;
   if (phase == Phase::outside_model) unnamed_ += size;
-  const TensorLife tensor = {
-      .size = size, .outline = outline, .phase = phase, .first_pass = backward_passes_};
-  note_outline(tensor);
-  return tensor;
-}
-
-void TensorKinds::note_outline(const TensorLife& tensor) {
-  const auto [rows, columns, is_matrix] = tensor.outline;
-  if (rows != columns) {
-    row_counts_.insert(rows);
-  } else if (rows && !is_matrix && tensor.phase == Phase::outside_model) {
-    has_run_model_ ? void(sizes_of_pairs_.insert(tensor.size)) : void(widths_.insert(rows));
-  }
+  const bool may_hold_samples =
+      phase == Phase::forward || (phase == Phase::outside_model && has_run_model_);
+  return {.size = size,
+          .outline = outline,
+          .phase = phase,
+          .noted_power = powers_.note_tensor(outline, may_hold_samples),
+          .first_pass = backward_passes_};
 }
 
 void TensorKinds::end_life(TensorLife& tensor, bool is_in_backward) {
@@ -72,9 +67,7 @@ void TensorKinds::name(TensorLife& tensor, TensorKind kind, Bytes exact_size) {
   tensor.known_kind = kind;
   if (kind != TensorKind::weights) return;
   weight_sizes_.insert(exact_size);
-  // A square one may be a loss's mask.
-  if (tensor.outline.rows != tensor.outline.columns)
-    widths_.insert({tensor.outline.rows, tensor.outline.columns});
+  powers_.note_weight(tensor.outline);
 }
 
 // A step's results often last until the next step has replaced them.
@@ -103,15 +96,9 @@ TensorKind TensorKinds::kind_of(const TensorLife& tensor) const {
                                          : TensorKind::other;
 }
 
-// Such a tensor is square, with as many rows as those that it compares. A layer's output is square
-// too where the batch happens to be as large as the layer is wide, or as a sequence is long.
-bool TensorKinds::is_of_pairs(const TensorLife& tensor) const {
-  const auto [rows, columns, is_matrix] = tensor.outline;
-  if (rows < 2 || rows != columns || !row_counts_.contains(rows) || widths_.contains(rows))
-    return false;
-  const Bytes slack = slack_of(tensor.size);
-  return is_matrix ||
-         has_between(sizes_of_pairs_, saturating_sub(tensor.size, slack), tensor.size + slack);
+int TensorKinds::power_of(const TensorLife& tensor) const {
+  if (kind_of(tensor) != TensorKind::activations) return 0;
+  return powers_.power_of(tensor.outline, tensor.noted_power);
 }
 
 }  // namespace gpucap

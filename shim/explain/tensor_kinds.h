@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "frameworks/framework.h"
+#include "explain/batch_powers.h"
 #include "log/event.h"
 #include "python/claims.h"
 
@@ -21,6 +21,7 @@ struct TensorLife {
   Bytes size;
   Outline outline;
   Phase phase;
+  uint8_t noted_power = 1;  // see BatchPowers
   bool is_freed = false, is_freed_in_backward = false;
   std::optional<TensorKind> known_kind = {};
   uint32_t first_pass = 0, last_pass = 0;  // how many backward passes had begun by then
@@ -39,18 +40,14 @@ class TensorKinds {
 
   // Activations are all that would grow with the batch. In doubt, a step's tensor counts as one.
   [[nodiscard]] TensorKind kind_of(const TensorLife& tensor) const;
-  // Whether an activation has a part for each pair of samples, as in a contrastive loss.
-  [[nodiscard]] bool is_of_pairs(const TensorLife& tensor) const;
+  // The power of the batch size with which a tensor would grow, or 0.
+  [[nodiscard]] int power_of(const TensorLife& tensor) const;
 
  private:
-  void note_outline(const TensorLife& tensor);
   [[nodiscard]] bool outlives_its_step(const TensorLife& tensor) const;
 
   std::set<Bytes> weight_sizes_, activation_sizes_;
-  // Numbers that are known to count features or tokens, and the rows of tensors that are not
-  // square.
-  std::set<uint32_t> widths_, row_counts_;
-  std::set<Bytes> sizes_of_pairs_;  // of square tensors that code outside the model has made
+  BatchPowers powers_;
   Phase latest_phase_ = Phase::outside_model;
   bool has_run_model_ = false;
   uint32_t backward_passes_ = 0;

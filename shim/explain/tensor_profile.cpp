@@ -94,8 +94,7 @@ std::string TensorProfile::trace() const {
     const TensorLife& life = traced_lives_[step - 1];
     const Bytes units = round_up(life.size, kTraceUnit) / kTraceUnit;
     text += std::to_string(std::min<Bytes>(units, INT32_MAX));
-    if (kinds_.kind_of(life) == TensorKind::activations)
-      text += kinds_.is_of_pairs(life) ? "**" : "*";
+    text.append(kinds_.power_of(life), '*');
   }
   return text;
 }

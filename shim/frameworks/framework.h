@@ -38,10 +38,10 @@ struct CacheFigures {
 // the allocator's lock.
 using ErrorListener = std::function<void(Bytes size, const CacheFigures& figures)>;
 
-// A tensor's first two dimensions. They are 0 if it has fewer, or if they are not known.
+// A tensor's first dimensions. Those that it lacks are 0, as all are if its shape is not known.
 struct Outline {
-  uint32_t rows = 0, columns = 0;
-  bool is_matrix = false;  // it has no others
+  std::array<uint32_t, 3> sizes = {};
+  uint8_t rank = 0;
 };
 
 // A tensor has been allocated or, with a negative size, freed. `reserved` includes the cache.
@@ -126,6 +126,10 @@ struct PoolHabits {
   // Runs with `sys` and `device` defined, and sets the figures of PoolUse. It also sets `device` if
   // the framework has another number for it.
   const char* use_script = nullptr;
+  // For a profile: from the first call on, the second gives how much of a device's pool has ever
+  // been in use, with the gaps between its tensors. It gives 0 if that is not known.
+  void (*follow_extent)() = nullptr;
+  Bytes (*extent)(int device) = nullptr;
 };
 
 struct Framework {

@@ -51,10 +51,9 @@ struct Dimensions {
 // For the two functions that make a tensor of a shape, which differ in what follows that.
 template <std::atomic<void*>& make, typename... Rest>
 ReturnedTensor on_make(Dimensions shape, Rest... rest) {
-  if (shape.count >= 2) {
-    next_outline = {static_cast<uint32_t>(shape.sizes[0]), static_cast<uint32_t>(shape.sizes[1]),
-                    shape.count == 2};
-  }
+  next_outline = {.rank = static_cast<uint8_t>(shape.count)};
+  std::copy_n(shape.sizes, std::min(shape.count, next_outline.sizes.size()),
+              next_outline.sizes.begin());
   ReturnedTensor made =
       reinterpret_cast<ReturnedTensor (*)(Dimensions, Rest...)>(make.load())(shape, rest...);
   next_outline = {};

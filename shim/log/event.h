@@ -91,8 +91,8 @@ struct CacheRecord {
   Bytes live = 0;   // in tensors, at their peak
   Bytes fixed = 0;  // all that is not the cache, with the unused reserve
   // A number for each step, with spaces between them: a tensor's size in units of kTraceUnit or,
-  // for a free, minus the number of its allocation, counting from 1. A * follows the size of a
-  // tensor that would grow with the batch, and ** that of one that would grow with its square.
+  // for a free, minus the number of its allocation, counting from 1. The size of a tensor that
+  // would grow with the batch is followed by a * for each power of it, up to three.
   std::string trace = {};
   bool is_cut_short = false;  // the run had more steps than that
   bool maps_pages = false;    // so it leaves no gaps between tensors

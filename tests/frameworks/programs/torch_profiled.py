@@ -58,11 +58,31 @@ def contrastive(size):
     train_by(loss_of, lambda: torch.empty(size * 100, 4096, device="cuda"), nn.Linear(4096, 128))
 
 
-def pairwise_distances(size):
-    def loss_of(z):
+class MeanDistance(nn.Module):
+    def forward(self, z):
         return (z[:, None] - z[None]).square().sum(2).mean()
 
-    train_by(loss_of, lambda: torch.empty(size * 20, 4096, device="cuda"), nn.Linear(4096, 64))
+
+def pairwise_distances(size):
+    train_by(
+        MeanDistance(), lambda: torch.empty(size * 20, 4096, device="cuda"), nn.Linear(4096, 64)
+    )
+
+
+def two_passages_for_each_query(size):
+    def loss_of(z):
+        queries, passages = z[: len(z) // 3].clone(), z[len(z) // 3 :].clone()
+        return (queries @ passages.T).log_softmax(1).sum()
+
+    train_by(loss_of, lambda: torch.empty(size * 150, 4096, device="cuda"), nn.Linear(4096, 128))
+
+
+def all_triplets(size):
+    def loss_of(z):
+        distances = -z @ z.T
+        return (distances[:, :, None] - distances[:, None]).relu().mean()
+
+    train_by(loss_of, lambda: torch.empty(size * 10, 4096, device="cuda"), nn.Linear(4096, 64))
 
 
 def as_wide_as_the_batch(size):
@@ -80,7 +100,23 @@ def as_long_as_the_batch(size):
         return torch.zeros(size * 10, 120, dtype=torch.long, device="cuda")
 
     layers = (nn.LayerNorm(512) for _ in range(8))
-    train_by(lambda y: y.mean(1).sum(), inputs, nn.Embedding(1000, 512), *layers)
+    train_by(lambda y: y.log_softmax(2).mean(1).sum(), inputs, nn.Embedding(1000, 512), *layers)
+
+
+class WithPositions(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.positions = nn.Embedding(1000, 512), nn.Embedding(1000, 512)
+
+    def forward(self, tokens):
+        x = self.positions(torch.arange(tokens.shape[1], device="cuda")) + self.words(tokens)
+        return ((x @ x.mT).softmax(2) @ x).mean(1)
+
+
+def staged_tokens(size):
+    """The table of positions and the pooled output are matrices of different rows."""
+    tokens = torch.zeros(size * 5, 200, dtype=torch.long, device="cuda")
+    train_by(torch.sum, lambda: tokens, WithPositions(), nn.Linear(512, 10))
 
 
 def growing_lengths():

@@ -100,8 +100,9 @@ std::optional<TensorTrace> TensorTrace::parse(std::string_view text) {
   while (!text.empty()) {
     std::string_view word = text.substr(0, text.find(' '));
     text.remove_prefix(std::min(word.size() + 1, text.size()));
-    const int power = word.starts_with('-') ? 0 : word.ends_with("**") ? 2 : word.ends_with('*');
-    word.remove_suffix(power);
+    int power = 0;
+    for (; word.ends_with('*') && !word.starts_with('-') && power < 3; ++power)
+      word.remove_suffix(1);
     int32_t step = 0;
     if (std::from_chars(word.begin(), word.end(), step).ptr != word.end() || step == 0)
       return std::nullopt;
@@ -118,7 +119,8 @@ std::optional<TensorTrace> TensorTrace::parse(std::string_view text) {
 }
 
 Bytes TensorTrace::Step::size(double batch_scale) const {
-  const double growth = (power > 0 ? batch_scale : 1) * (power > 1 ? batch_scale : 1);
+  double growth = 1;
+  for (int i = 0; i < power; ++i) growth *= batch_scale;
   // A sum of a million sizes must not overflow.
   return static_cast<Bytes>(std::min(std::ceil(number * growth), 0x1p34)) * kTraceUnit;
 }
