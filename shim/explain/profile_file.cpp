@@ -98,8 +98,11 @@ Event Profiler::describe(const DeviceProfile& profile, bool is_final) {
                                   framework->name, format_size(pool.facts.size).c_str()));
     // Frameworks that share a process each size themselves to what the other has left.
     const bool is_alone = profile.pools.size() == 1 && !tensors.peak();
+    // Where the gaps between a pool's tensors cannot be seen, they are taken to be few.
+    const Bytes extent = framework->pool.extent ? framework->pool.extent(device) : 0;
+    const Bytes with_gaps = std::max(extent, percent_of(used, 108) + kPage);
     event.sufficient_cap =
-        is_alone ? cap_for_pool(usage, *framework, pool.facts, used) : usage.cap_on_device();
+        is_alone ? cap_for_pool(usage, *framework, pool.facts, with_gaps) : usage.cap_on_device();
   }
   add_blocks(profile, fixed, most, event);
 

@@ -21,6 +21,7 @@ void Profiler::note_grant(const Device& device, const Request& request, const Fr
   DeviceProfile& profile = profiles_[device.ordinal];
   profile.device = &device;
   for (const auto& [framework, facts] : pools) profile.pools[framework].facts = facts;
+  if (caller && caller->pool.follow_extent) caller->pool.follow_extent();
   // Stream-ordered allocations reach the driver one by one, and so have call sites of their own.
   if (caller && caller->cache.watch_tensors && request.kind != Kind::pooled) {
     if (watched_ != caller && caller->cache.watch_tensors(&listener_)) watched_ = caller;

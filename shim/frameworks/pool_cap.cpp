@@ -1,7 +1,5 @@
 #include "frameworks/pool_cap.h"
 
-#include "ledger/block.h"
-
 namespace gpucap {
 namespace {
 
@@ -26,11 +24,10 @@ Bytes pool_under(Bytes cap, const Usage& usage, const Framework& framework, cons
 
 }  // namespace
 
-// A pool has gaps too. One that grows does so in the same regions as it did here.
+// A pool that grows does so in the same regions as it did here.
 Bytes cap_for_pool(const Usage& usage, const Framework& framework, const PoolFacts& pool,
-                   Bytes peak) {
-  const Bytes wanted =
-      pool.up_front ? std::min(percent_of(peak, 108) + kPage, pool.size) : pool.size;
+                   Bytes extent) {
+  const Bytes wanted = pool.up_front ? std::min(extent, pool.size) : pool.size;
   const auto fits = [&](Bytes cap) { return pool_under(cap, usage, framework, pool) >= wanted; };
   Bytes cap = kStep;
   while (cap < usage.cap_on_device() && !(fits(cap - kStep) && fits(cap) && fits(cap + kStep)))

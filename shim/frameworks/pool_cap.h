@@ -7,8 +7,8 @@
 
 namespace gpucap {
 
-// `peak` is how much of the pool was used.
+// `extent` is how much of the pool was used, with the gaps between its tensors.
 Bytes cap_for_pool(const Usage& usage, const Framework& framework, const PoolFacts& pool,
-                   Bytes peak);
+                   Bytes extent);
 
 }  // namespace gpucap

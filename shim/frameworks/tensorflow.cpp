@@ -188,7 +188,9 @@ extern constexpr Framework kTensorflow{
              .explain_size = explain_size,
              .larger = larger_pool,
              .error_text = "ResourceExhaustedError",
-             .use_script = kReadUse},
+             .use_script = kReadUse,
+             .follow_extent = follow_tensorflow_extent,
+             .extent = tensorflow_extent},
     .read_tensors = read_tensorflow_tensors,
 };
 

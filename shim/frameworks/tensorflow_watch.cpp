@@ -33,6 +33,7 @@ struct FailedRequest {
 struct DevicePool {
   int device;
   Bytes size;
+  Bytes first = ~Bytes{0}, end = 0, largest = 0;  // of all its blocks, while they are followed
 };
 
 struct Watch {
@@ -44,7 +45,7 @@ struct Watch {
 std::atomic<Watch*> the_watch{nullptr};
 std::atomic<const PoolListener*> the_listener{nullptr};
 std::atomic<void*> real_extend{nullptr}, real_retry{nullptr}, real_message{nullptr},
-    get_code{nullptr};
+    real_find{nullptr}, get_code{nullptr};
 constinit thread_local bool is_trying_again = false;
 constinit thread_local void* latest_allocator = nullptr;
 
@@ -150,13 +151,32 @@ bool on_extend(void* allocator, size_t alignment, size_t size) {
     if (Watch& watch = *the_watch; growth.device) {
       const Locked locked(watch.lock);
       DevicePool& pool = watch.pools[allocator];
-      pool = {*growth.device, pool.size + (has_grown ? growth.size : 0)};
+      pool.device = *growth.device;
+      pool.size += has_grown ? growth.size : 0;
     }
     if (has_grown) return;
     watch_failures();
     note_failure({allocator, size, steady_now(), false});
   });
   return has_grown;
+}
+
+void* on_find(void* allocator, int bin, size_t rounded, size_t size, uint64_t freed_before) {
+  void* block = reinterpret_cast<decltype(&on_find)>(real_find.load())(allocator, bin, rounded,
+                                                                       size, freed_before);
+  if (!block) return block;
+  as_guest([&] {
+    Watch& watch = *the_watch;
+    const Locked locked(watch.lock);
+    const auto known = watch.pools.find(allocator);
+    if (known == watch.pools.end()) return;
+    DevicePool& pool = known->second;
+    const auto address = reinterpret_cast<Bytes>(block);
+    pool.first = std::min(pool.first, address);
+    pool.end = std::max(pool.end, address + rounded);
+    pool.largest = std::max<Bytes>(pool.largest, rounded);
+  });
+  return block;
 }
 
 }  // namespace
@@ -174,6 +194,26 @@ bool watch_tensorflow_pool(const PoolListener* listener) {
   return is_watched = get_code && find_anywhere(symbol_of(kRetry).c_str()) &&
                       redirect_member("12BFCAllocator6ExtendEmm",
                                       reinterpret_cast<void*>(on_extend), real_extend);
+}
+
+void follow_tensorflow_extent() {
+  static constinit std::atomic<bool> is_done{false};
+  if (!the_watch || is_done.exchange(true)) return;
+  redirect_member("12BFCAllocator12FindChunkPtrEimmm", reinterpret_cast<void*>(on_find), real_find);
+}
+
+// A tensor takes all of the pool's free end if the rest would be less than itself, and small.
+Bytes tensorflow_extent(int device) {
+  constexpr Bytes kLargestUnsplitRest = 128 * kMiB;
+  if (!the_watch) return 0;
+  Watch& watch = *the_watch;
+  const Locked locked(watch.lock);
+  Bytes extent = 0;
+  for (const auto& [allocator, pool] : watch.pools) {
+    if (pool.device == device)
+      extent += saturating_sub(pool.end, pool.first) + std::min(pool.largest, kLargestUnsplitRest);
+  }
+  return extent;
 }
 
 }  // namespace gpucap

@@ -11,5 +11,7 @@
 namespace gpucap {
 
 bool watch_tensorflow_pool(const PoolListener* listener);
+void follow_tensorflow_extent();
+Bytes tensorflow_extent(int device);
 
 }  // namespace gpucap
