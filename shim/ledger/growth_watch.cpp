@@ -103,10 +103,19 @@ void GrowthWatch::measure_if_due(const Device& device, bool regardless) {
 }
 
 Bytes GrowthWatch::watch(const Device& device, Bytes usual, const std::function<void()>& call) {
-  const auto before = look_between_calls(device);
+  // Beside other threads' allocations, a level may include their blocks, and no measurement takes
+  // back what has been booked too much or unloaded since.
+  bool is_exact = true;
+  const auto checking = [&](const auto& read) {
+    const auto mark = ledger_.steady_mark(device.ordinal);
+    const auto level = read();
+    is_exact &= mark && mark == ledger_.steady_mark(device.ordinal);
+    return level;
+  };
+  const auto before = checking([&] { return look_between_calls(device); });
   const uint64_t measurements = meter_.measurements(device);
   call();
-  const auto after = before ? read_level(device, true) : std::nullopt;
+  const auto after = before ? checking([&] { return read_level(device, true); }) : std::nullopt;
   if (!before || !after) {
     assume(device, usual);
     const Usage usage = ledger_.usage(device.ordinal);
@@ -126,7 +135,7 @@ Bytes GrowthWatch::watch(const Device& device, Bytes usual, const std::function<
     DeviceState& state = state_of(device);
     ++state.since.calls;
     // A measurement inside the call has found that growth already.
-    if (!state.is_noisy() && state.measurement == measurements) {
+    if (is_exact && !state.is_noisy() && state.measurement == measurements) {
       growth = saturating_sub(*after, *before);
       has_shrunk = *after < *before;
     } else {

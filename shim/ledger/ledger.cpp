@@ -321,6 +321,11 @@ void Ledger::finish_measurement(int device, const MeasurementStart& start,
                                    undisturbed);
 }
 
+std::optional<uint64_t> Ledger::steady_mark(int device) {
+  const Locked locked(lock_);
+  return account_of(device).overhead.steady_mark();
+}
+
 void Ledger::add_unmeasured(int device, Bytes bytes) {
   const Locked locked(lock_);
   Account& account = account_of(device);

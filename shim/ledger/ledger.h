@@ -123,6 +123,7 @@ class Ledger {
   void finish_measurement(int device, const MeasurementStart& start, std::optional<Bytes> overhead,
                           bool is_estimate);
   // For a change that no measurement has shown.
+  std::optional<uint64_t> steady_mark(int device);
   void add_unmeasured(int device, Bytes bytes);
   void change_overhead(int device, void (Overhead::*change)(Bytes), Bytes bytes);
 

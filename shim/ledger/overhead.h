@@ -8,6 +8,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 
 #include "base/quantity.h"
 
@@ -67,6 +68,10 @@ class Overhead {
     ++changes_;
   }
   void note_change() { ++changes_; }
+  // While this stays the same, the books are exact. It is empty while they may not be.
+  [[nodiscard]] std::optional<uint64_t> steady_mark() const {
+    return calls_under_way_ || may_be_too_high_ ? std::nullopt : std::optional(changes_);
+  }
 
   [[nodiscard]] bool is_being_measured() const { return measurements_under_way_; }
   // Meanwhile, for each change in what the driver's figure may include that is not overhead.
@@ -89,6 +94,7 @@ class Overhead {
   void end_measurement(const MeasurementStart& start, Bytes level, bool undisturbed) {
     measurements_under_way_ -= measurements_under_way_ > 0;
     last_measured_at_ = level;
+    may_be_too_high_ = !undisturbed;
     const Bytes doubt = undisturbed ? 0 : most_accounted_ - least_accounted_;
     unmeasured_ = saturating_sub(unmeasured_, saturating_sub(start.unmeasured, doubt));
   }
@@ -116,7 +122,7 @@ class Overhead {
   Bytes checked_up_to_ = 0, last_measured_at_ = 0;
   Bytes most_accounted_ = 0, least_accounted_ = 0;
   uint64_t changes_ = 0, calls_under_way_ = 0, measurements_under_way_ = 0;
-  bool is_estimate_ = false;
+  bool is_estimate_ = false, may_be_too_high_ = false;
 };
 
 }  // namespace gpucap

@@ -166,6 +166,25 @@ TEST(Racing, ThreadsThatStartTogetherShareExactlyTheCap) {
     EXPECT_TRUE(capped("4G", "GPUSIM_INIT_DELAY_MS=5").run(scenario).passed());
 }
 
+SCENARIO(Racing, ModulesThatComeAndGoAreNotAddedUp,
+         capped("1G", "GPUSIM_TIMES=nvmlDeviceGet*Processes*=1ms")) {
+  std::atomic<bool> has_loaded_all = false;
+  in_threads(5, [&](int thread) {
+    open_context();
+    for (int i = 0; !thread && i < 300; ++i) {
+      CUmodule module = nullptr;
+      EXPECT_EQ(cuModuleLoadData(&module, "gpusim: code=16M"), 0);
+      EXPECT_EQ(cuModuleUnload(module), 0);
+    }
+    if (!thread) has_loaded_all = true;
+    for (CUdeviceptr block = 0; !has_loaded_all;) {
+      OK(cuMemAlloc(&block, 170 * MiB));
+      std::this_thread::sleep_for(std::chrono::microseconds(500));
+      OK(cuMemFree(block));
+    }
+  });
+}
+
 SCENARIO(Racing, ADoomedRequestNeverFailsASmallOne, capped("1G", "GPUCAP_LOG_LEVEL=off")) {
   in_threads(4, [](int thread) {
     open_context();
