@@ -35,7 +35,7 @@ void Budget::set_share(std::unique_ptr<DeviceShare> share) {
 Load Budget::others(TurnNumber turn) const {
   Load most;
   for (const DeviceShare::Bound& bound : share_->bounds) {
-    if (bound.others.empty() || bound.cap.is_set() != limits_.cap.is_set()) continue;
+    if (bound.others.empty() || !bound.cap.is_set()) continue;
     const Load load = bound.load(turn);
     const Bytes higher_by = saturating_sub(bound.cap.bytes, limits_.cap.bytes);
     most.held = std::max(most.held, saturating_sub(load.held, higher_by));

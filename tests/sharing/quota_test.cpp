@@ -97,6 +97,15 @@ TEST(Quota, CountsThoseWithItsNameOrFolderThatHaveNoQuota) {
   }
 }
 
+TEST(Quota, ThoseWithNoQuotaAreNotHeldToEachOthersManagedMemory) {
+  for (const char* variable : {"GPUCAP_QUOTA_NAME", "GPUCAP_GROUP"}) {
+    const Machine tenant = plain().with(variable, "tenant");
+    Member spilling(tenant), other(tenant.with("GPUCAP_RESERVE", "256M"));
+    EXPECT_EQ(spilling.ask("managed", 12 * GiB), 0);
+    EXPECT_EQ(other.take(GiB), 0) << variable;
+  }
+}
+
 TEST(Quota, NothingOfTheUsersRaisesOneFromAFile) {
   Machine machine = plain();
   write_file(machine.path("gpucap.conf"), "GPUCAP_QUOTA = 2G\n");
