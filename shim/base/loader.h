@@ -36,5 +36,7 @@ class KeepDlerror : NoCopy {
 
 // Opens a library for gpucap alone, for good. Null if it is missing.
 void* open_privately(const char* soname);
+// A handle that must be closed, or null.
+void* open_if_loaded(const char* name);
 
 }  // namespace gpucap

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "base/guards.h"
+#include "base/loader.h"
 #include "base/modules.h"
 #include "base/proc_files.h"
 #include "driver/driver.h"
@@ -57,7 +58,7 @@ void read_version_from_name(FoundLibrary& library) {
 // A listed module may be half loaded, or about to go. Opening it waits for that, and pins it.
 void ask_for_version(FoundLibrary& library) {
   const NoFork no_fork;
-  void* handle = dlopen(library.path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  void* handle = open_if_loaded(library.path.c_str());
   if (!handle) return;
   const auto own = [&](const char* name) { return find_in_file(library.path, name); };
   const auto cublas_property = reinterpret_cast<Status (*)(int, int*)>(own("cublasGetProperty"));

@@ -69,7 +69,7 @@ Bytes wanted_jax_pool(const PoolStart& seen, Bytes cap, Bytes /*free*/) {
 
 std::string explain_share(const PoolFacts& pool, Bytes /*request*/) {
   return strf(
-      "JAX's pool may take %ld%% of %s, %s", std::lround(100 * share_of(pool.start)),
+      "JAX's pool may take %.0f%% of %s, %s", 100 * share_of(pool.start),
       format_size(pool.start.total).c_str(),
       has_chosen_share(pool.start) ? "as XLA_PYTHON_CLIENT_MEM_FRACTION says" : "by default");
 }

@@ -43,7 +43,7 @@ def make_python_root(root):
     )
     libraries = set(re.findall(r"(/\S+) \(0x", needed))
     libc = next(Path(library) for library in libraries if library.endswith("/libc.so.6"))
-    # The simulator and the release library need these.
+    # The simulator and the command need these.
     more = "libstdc++.so.6", "libgcc_s.so.1", "libdl.so.2", "libpthread.so.0", "librt.so.1"
     for path in [*programs, *libraries, *map(libc.with_name, (*more, HOSTS_PRELOAD))]:
         copy_into(root, path)

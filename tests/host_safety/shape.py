@@ -10,7 +10,7 @@ SHIM = Path(__file__).resolve().parents[2] / "shim"
 PYTHON_PACKAGE = SHIM.parent / "tools/python/gpucap"
 FOLDERS = ["include", "base", "settings", "log", "python", "stacks", "share", "driver", "ledger"]
 FOLDERS += ["frameworks", "recover", "explain", "hooks"]
-GLIBC = re.compile(r"(libc|libdl|libm|libpthread|librt|ld-linux[-\w]*)\.so\.\d")
+GLIBC = re.compile(r"(libc|libpthread|ld-linux[-\w]*)\.so\.\d")
 SKIPPED = 77
 
 

@@ -34,3 +34,30 @@ def test_the_hardware_suite_passes(tmp_path):
         *("gpucap ps and set", "gpucap doctor"),
     ):
         assert re.search(rf"^{row} +pass ", table, re.M), table
+
+
+# glibc loads a character set's module by itself, as it does NSS's. This one needs libdl.
+CONVERTER = """
+#include <dlfcn.h>
+#include <stdio.h>
+__attribute__((constructor)) static void use_libdl(void) {
+  void* libm = dlopen("libm.so.6", RTLD_NOW);
+  printf("%d %d", dlsym(libm, "cos") != NULL, dlsym(libm, "cuInit") != NULL);
+  printf(" %d\\n", dlclose(libm));
+}
+"""
+CONVERTING = """
+#include <iconv.h>
+int main(void) { iconv_open("MINE", "UTF-8"); return 0; }
+"""
+
+
+def test_a_program_that_gets_libdl_only_later_runs_as_before(tmp_path):
+    (compiler,) = CACHE.glob("toolchain/bin/*-conda-linux-gnu-gcc")
+    build = [compiler, "-x", "c", "-", "-o"]
+    run(*build, tmp_path / "MINE.so", "-shared", "-fPIC", "-ldl", input=CONVERTER)
+    run(*build, tmp_path / "program", f"-Wl,--dynamic-linker={OLD_LOADER}", input=CONVERTING)
+    (tmp_path / "gconv-modules").write_text("module INTERNAL MINE// MINE 1\n")
+    env = {"LD_LIBRARY_PATH": OLD_GLIBC, "GCONV_PATH": tmp_path, "GPUCAP_FRACTION": 0.5}
+    for preload in "", DIST / "gpucap-hardware/lib/libgpucap.so":
+        assert run(tmp_path / "program", env={**env, "LD_PRELOAD": preload}) == "1 0 0\n"

@@ -12,6 +12,7 @@ from support import BUILD, CACHE, DIST, ROOT, SIMULATED, assert_runs_main_job, a
 (SDIST,) = DIST.glob("*.tar.gz")
 (DEB,) = DIST.glob("*.deb")
 GLIBC = {"libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1"}
+IN_BUSYBOX = {"libc.so.6", "libpthread.so.0"}
 FIND_LIBRARY = "import gpucap.ray; print(gpucap.library_path())"
 
 
@@ -53,13 +54,15 @@ def test_a_tool_installer_gives_a_working_command(tool, tmp_path):
     assert "PASS: 6 of 6" in run(*SIMULATED, tmp_path / "bin/gpucap", "selftest")
 
 
-@pytest.mark.parametrize("member", ["scripts/gpucap", "lib/libgpucap.so"])
-def test_the_wheel_needs_only_glibc_2_17(member, tmp_path):
+@pytest.mark.parametrize(
+    ("member", "allowed"), [("scripts/gpucap", GLIBC), ("lib/libgpucap.so", IN_BUSYBOX)]
+)
+def test_the_wheel_needs_only_glibc_2_17(member, allowed, tmp_path):
     with zipfile.ZipFile(WHEEL) as wheel:
         (name,) = [name for name in wheel.namelist() if name.endswith(member)]
         elf = run("readelf", "--dynamic", "--version-info", wheel.extract(name, tmp_path))
     needed = set(re.findall(r"\(NEEDED\).*\[(.*)\]", elf))
-    assert {name for name in needed if not name.startswith("ld-linux")} <= GLIBC
+    assert {name for name in needed if not name.startswith("ld-linux")} <= allowed
     assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", elf))) <= 17
     assert "RPATH" not in elf and "RUNPATH" not in elf
 
