@@ -21,7 +21,9 @@ std::optional<Limit> pod_quota() {
       .kind = LimitKind::quota, .giver = Giver::container, .joint_folder = kCountingFolder};
   const std::string text = read_all(kQuotasFile);
   for (const std::string& line : split(text, "\n")) {
-    const auto asked = parse_size_or_share(unwrap(line.substr(line.find('=') + 1))).value;
+    auto asked = parse_size_or_share(unwrap(line.substr(line.find('=') + 1))).value;
+    // A size that lacks its unit, such as 1, must not pass for the whole GPU.
+    if (asked && asked->fraction && line.find("fraction") == std::string::npos) asked.reset();
     if (!asked) quota.mistake = line;
     CapSetting cap = asked.value_or(CapSetting());
     cap.fraction_source = cap.limit_source = line;
