@@ -170,6 +170,11 @@ std::string format_size(Bytes size) {
   return strf("%d.%02d %s", hundredths / 100, hundredths % 100, kNames[power]);
 }
 
+std::string format_size_below(Bytes size, Bytes larger) {
+  const bool looks_equal = size >= kGiB && format_size(size) == format_size(larger);
+  return looks_equal ? strf("%" PRIu64 " MiB", size / kMiB) : format_size(size);
+}
+
 std::string format_duration(Millis time) {
   const Millis minutes = time / 60'000, hours = minutes / 60;
   if (minutes < 2) return std::to_string(time / 1000) + "s";

@@ -39,7 +39,9 @@ Parsed<Millis> parse_duration(std::string_view text);
 
 std::string format_count(uint64_t count, const char* noun);  // "1 block", "12 blocks"
 
-std::string format_size(Bytes size);          // "3.12 GiB", "300 MiB"
+std::string format_size(Bytes size);  // "3.12 GiB", "300 MiB"
+// For a size that stands beside a larger one, from which it must differ: "1492 MiB".
+std::string format_size_below(Bytes size, Bytes larger);
 std::string format_duration(Millis time);     // rounded down to one unit: "45s", "12m", "3h", "2d"
 std::string format_size_setting(Bytes size);  // rounded up to what a setting accepts: "3200M"
 

@@ -39,12 +39,13 @@ std::string explain_cap(const Case& c, Event& event) {
   const Bytes kept = c.may_use_reserve() ? 0 : usage.reserve_to_leave();
   if (c.wanted) {
     event.shortfall = c.missing;
-    event.evidence.push_back(
-        (room ? format_size(room) + " would have fitted" : "there is no room left") +
-        (c.missing ? (is_quota(cap.kind) ? "; the quota is " : "; the cap is ") +
-                         format_size(c.missing) + " short, and the job may need more"
-                   : "") +
-        (kept ? "; " + format_size(kept) + " is reserved for handles" : ""));
+    event.evidence.push_back((room ? format_size_below(room, c.wanted) + " would have fitted"
+                                   : "there is no room left") +
+                             (c.missing
+                                  ? (is_quota(cap.kind) ? "; the quota is " : "; the cap is ") +
+                                        format_size(c.missing) + " short, and the job may need more"
+                                  : "") +
+                             (kept ? "; " + format_size(kept) + " is reserved for handles" : ""));
   } else if (usage.excess()) {
     event.evidence.push_back("usage is " + format_size(usage.excess()) + " past the cap");
   }

@@ -181,9 +181,11 @@ Offer smaller_request(const Case& c) {
   // How much is free inside a pool is not known.
   const Bytes room = c.cause == Cause::framework_pool ? 0 : saturating_sub(c.wanted, c.missing);
   const bool has_line = !c.event.stack.empty() || !c.event.python.empty();
-  return {"ask for " + (room ? "at most " + format_size(room) : "less than " + format_size(size)) +
-              (has_line ? " at " + c.failing_line() : "") + ", or do that work in parts",
-          c.cause == Cause::framework_pool ? kHuge : size - 1};
+  return {
+      "ask for " +
+          (room ? "at most " + format_size_below(room, size) : "less than " + format_size(size)) +
+          (has_line ? " at " + c.failing_line() : "") + ", or do that work in parts",
+      c.cause == Cause::framework_pool ? kHuge : size - 1};
 }
 
 Offer check_size(const Case& c) {

@@ -80,8 +80,10 @@ Offer raise_cap(const Case& c) {
                            ? std::min(round_up(percent_of(least, 105) + kStep, kStep), total)
                            : total;
   const std::string name = to_upper(cap.variable);
-  const std::string text =
-      "a higher " + cap.variable + (cap.is_from_flag ? " (the flag of gpucap run)" : "");
+  const char* flag = name.starts_with(kLimitName) ? "limit" : "fraction";
+  const char* device = name == kLimitName || name == kFractionName ? "" : "device-";
+  const std::string text = "a higher " + cap.variable +
+                           (cap.is_from_flag ? strf(" (gpucap run --%s%s)", device, flag) : "");
   if (!name.starts_with(kLimitName) && !name.starts_with(kFractionName)) return {text};
   const Bytes percent = (100 * enough + total - 1) / total;
   const std::string value = name.starts_with(kLimitName) ? format_size_setting(enough)

@@ -74,13 +74,20 @@ TEST(Nesting, UnderSlurmTheAdviceIsMoreShardsAndAnotherGroupStaysInside) {
 
 TEST(Nesting, TheAdviceNamesTheFlagOnlyWhereItGaveTheCap) {
   const Machine machine = with_job();
-  for (const auto& [start, is_flag] : {std::pair("gpucap run --limit 1G", true),
-                                       {"gpucap run --group mine --fraction 0.125", true},
-                                       {"gpucap run --limit 2G env GPUCAP_LIMIT=1G", false}}) {
+  for (const auto& [start, advice] :
+       {std::pair("gpucap run --limit 1G", "GPUCAP_LIMIT (gpucap run --limit),"),
+        {"gpucap run --group mine --fraction 0.125", "GPUCAP_FRACTION (gpucap run --fraction),"},
+        {"gpucap run --device-limit 0=1G", "GPUCAP_LIMIT_0 (gpucap run --device-limit),"},
+        {"gpucap run --limit 2G env GPUCAP_LIMIT=1G", "GPUCAP_LIMIT,"}}) {
     const std::string report = shell(machine, std::string(start) + " $JOB alloc=1000").err;
-    EXPECT_TRUE(has(report, "a higher GPUCAP_")) << report;
-    EXPECT_EQ(static_cast<bool>(has(report, "(the flag of gpucap run)")), is_flag) << report;
+    EXPECT_TRUE(has(report, std::string("a higher ") + advice));
   }
+}
+
+TEST(Nesting, WhatWouldHaveFittedDiffersFromWhatWasRefused) {
+  const std::string report = shell(with_job(), "gpucap run --limit 2G $JOB alloc=1500").err;
+  EXPECT_TRUE(has(report, "refused 1.46 GiB"));
+  EXPECT_TRUE(has(report, "1492 MiB would have fitted"));
 }
 
 TEST(Nesting, AGroupThatSpansSlurmJobsLeavesEachItsOwnShare) {
