@@ -53,9 +53,18 @@ def test_the_install_makes_the_bare_name_work(inside):
     assert_runs_main_job(*inside, *BARE)
 
 
+def test_the_machines_python_can_import_the_package(inside):
+    find = ["/usr/bin/python3", "-Bc", "import gpucap; print(gpucap.__file__)"]
+    assert "ModuleNotFoundError" in attempt(*inside, *find).stdout
+    run(*inside, "env", "PATH=/usr/bin:/bin", *INSTALL, "/usr/local")
+    assert run(*inside, *find).startswith("/usr/local/lib/python3/dist-packages/gpucap/")
+
+
 def test_a_prefix_that_is_not_searched_is_given_the_path(inside, tmp_path):
     before = cache_stamp(inside)
-    preload = advised_preload(run(*inside, "env", "-C", tmp_path, *INSTALL, "relative"))
+    output = run(*inside, "env", "-C", tmp_path, *INSTALL, "relative")
+    assert f"needs PYTHONPATH={tmp_path}/relative/lib/python3/dist-packages" in output
+    preload = advised_preload(output)
     assert preload == f"LD_PRELOAD={tmp_path}/relative/lib/libgpucap.so"
     assert cache_stamp(inside) == before
     assert_runs_main_job(*inside, "env", preload, "GPUCAP_FRACTION=0.5")

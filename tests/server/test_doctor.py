@@ -17,6 +17,14 @@ def test_a_mistake_in_someone_elses_section(server):
     assert "/etc/gpucap.conf:3" in findings(server, "root")
 
 
+def test_a_wrong_path_to_the_library(server):
+    server.run("root", "sed -i s,/usr/lib/,/usr/local/lib/, /etc/ld.so.preload")
+    try:
+        assert "the gpucap that /etc/ld.so.preload names" in findings(server, "root")
+    finally:
+        server.run("root", "sed -i s,/usr/local/lib/,/usr/lib/, /etc/ld.so.preload")
+
+
 def test_a_file_that_only_root_can_read(server):
     server.run("root", "chmod 600 /etc/gpucap.conf")
     assert "chmod 644 /etc/gpucap.conf" in findings(server, "root")

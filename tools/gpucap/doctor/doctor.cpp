@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/proc_files.h"
 #include "base/text.h"
 #include "common/text.h"
 #include "doctor/checks.h"
@@ -20,6 +21,11 @@ bool check_preload(Checklist& list, const Settings& settings) {
   Dl_info library{};
   const void* entry = dlsym(RTLD_DEFAULT, "gpucap_get_usage_v1");
   if (entry == nullptr || dladdr(entry, &library) == 0) {
+    if (read_all("/etc/ld.so.preload").find(kLibraryName) != std::string::npos) {
+      list.fail("preload", "the loader could not load the gpucap that /etc/ld.so.preload names",
+                "as root, put the library's path there, which gpucap env prints");
+      return false;
+    }
     const std::string preload = variable("LD_PRELOAD");
     list.fail("preload",
               preload.find("gpucap") == std::string::npos
