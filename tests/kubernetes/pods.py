@@ -35,8 +35,9 @@ def containers_of(pod):
 def quotas(pod):
     """The quotas of each container that has any, such as "4Gi" or "4Gi and 0.25"."""
     installers = [c for c in containers_of(pod) if c["name"] == "gpucap-install"]
-    lines = [e["value"] for c in installers for e in c["env"] if e["name"] == "QUOTAS"]
-    values = " and ".join(line.split("=")[1] for text in lines for line in text.split("\n"))
+    env = {e["name"]: e["value"] for c in installers for e in c["env"]}
+    lines = env.get("QUOTAS", "").replace("$(MANIFEST_QUOTAS)", env.get("MANIFEST_QUOTAS", ""))
+    values = " and ".join(line.split("=")[1] for line in lines.splitlines())
     return {
         container["name"]: values
         for container in containers_of(pod)

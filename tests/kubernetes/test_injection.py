@@ -126,6 +126,28 @@ def test_a_copy_follows_its_own_annotations(cluster):
     assert cluster.admit(copy_of(once, changed))["spec"] == cluster.admit(busy_pod(changed))["spec"]
 
 
+def sized(cpu, memory):
+    amounts = {"cpu": cpu, "memory": memory}
+    return {"limits": amounts, "requests": amounts}
+
+
+def test_a_copys_installer_follows_its_resources_and_its_user(cluster):
+    copy = copy_of(cluster.admit(pod(LIMIT, container(resources=sized("8", "64Gi")))), LIMIT)
+    copy["spec"]["containers"][0]["resources"] = sized("1", "1Gi")
+    copy["spec"]["securityContext"] = {"runAsUser": 0}
+    (installer,) = cluster.admit(copy)["spec"]["initContainers"]
+    assert installer["resources"] == sized("1", "1Gi")
+    assert installer["securityContext"] == {**RESTRICTED, "runAsNonRoot": False}
+
+
+def test_the_plain_manifests_quota_outlasts_copies(cluster):
+    plain = yaml.safe_load((SHIPPED / "pod.yaml").read_text())
+    once = cluster.admit(copy_of(plain, {"gpu-fraction": "0.5"}))
+    assert quotas(once) == {"train": "0.5 and 4Gi"}
+    assert cluster.admit(copy_of(once, {"gpu-fraction": "0.5"}))["spec"] == once["spec"]
+    assert quotas(cluster.admit(copy_of(once, {"gpucap/limit": "6Gi"}))) == {"train": "6Gi and 4Gi"}
+
+
 def add_webhook(cluster, name, patches, reinvocation):
     """Another policy stands in for a webhook, for the pods that have the label `name`."""
     version = {"apiVersion": "admissionregistration.k8s.io/v1beta1", "metadata": {"name": name}}
@@ -181,6 +203,20 @@ def test_containers_from_a_later_mutation_come_under_the_quota(cluster):
     ]
     assert containers_of(admitted)[0]["image"] == "mirror/gpucap"
     assert quotas(admitted) == dict.fromkeys(["mesh", "main", "proxy"], "4Gi")
+
+
+def test_the_installer_follows_resources_from_a_later_mutation(cluster):
+    patches = f"""size(object.spec.?initContainers.orValue([])) != 1 ? [] : [
+        JSONPatch{{op: 'add', path: '/spec/containers/0/resources', value: {sized("1", "1Gi")}}}]"""
+    add_webhook(cluster, "sizer", patches, "IfNeeded")
+
+    def admit(resources):
+        return cluster.admit(pod(LIMIT, container(resources=resources), labels={"sizer": "on"}))
+
+    wait_for(lambda: admit({})["spec"]["containers"][0]["resources"], "the other policy")
+    for admitted in admit({}), admit(sized("8", "64Gi")):
+        assert [c["resources"] for c in containers_of(admitted)] == [sized("1", "1Gi")] * 2
+        assert admitted["status"]["qosClass"] == "Guaranteed"
 
 
 @pytest.mark.parametrize("side", ["false", "true"], ids=["client-side", "server-side"])

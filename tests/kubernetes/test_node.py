@@ -161,6 +161,33 @@ def test_hamis_preload_is_kept(node):
         assert "ld.so" not in log
 
 
+def plain_manifest(name, mib, **installer):
+    text = (SHIPPED / "pod.yaml").read_text().replace("REGISTRY", "localhost")
+    manifest = from_manifest(text, name, mib)
+    manifest["spec"]["initContainers"][0].update(installer)
+    return manifest
+
+
+def test_the_plain_manifests_quota_holds_beside_an_annotation(node):
+    settings = {"metadata": {"name": "quotas"}, "data": {"QUOTAS": "gpucap/limit=1Gi"}}
+    node.cluster.create({"apiVersion": "v1", "kind": "ConfigMap", **settings})
+    key = {"configMapKeyRef": {"name": "quotas", "key": "QUOTAS"}}
+    lower = "1.00 GiB (gpucap/limit=1Gi)"
+    cases = {
+        "value": ({"env": [{"name": "QUOTAS", "value": "gpucap/limit=1Gi"}]}, lower),
+        "value-from": ({"env": [{"name": "QUOTAS", "valueFrom": key}]}, lower),
+        "env-from": ({"env": [], "envFrom": [{"configMapRef": {"name": "quotas"}}]}, lower),
+        "higher": ({}, "2.00 GiB (gpu-fraction=0.25)"),
+    }
+    for name, (installer, limit) in cases.items():
+        manifest = plain_manifest(f"both-{name}", 8192, **installer)
+        manifest["metadata"]["annotations"] = {"gpu-fraction": "0.25"}
+        node.start(manifest)
+        node.release()
+        node.outcome(f"both-{name}")
+        assert f"shared limit of {limit}" in node.log(f"both-{name}"), name
+
+
 def test_a_malformed_quota_in_the_plain_manifest_grants_nothing(node):
     text = (SHIPPED / "pod.yaml").read_text().replace("REGISTRY", "localhost")
     node.start(from_manifest(text.replace("limit=4Gi", "limit=lots"), "malformed", 64))

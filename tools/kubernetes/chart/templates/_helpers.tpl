@@ -51,3 +51,8 @@ admissionregistration.k8s.io/v1beta1
 string(variables.annotations[?'{{ . }}'].or(variables.labels[?'{{ . }}']).orValue(''))
   .lowerAscii().findAll('[a-z0-9_.-]+')
 {{- end -}}
+
+{{/* CEL for the env entry `e` under another name. Takes the name. */}}
+{{- define "gpucap.renamed" -}}
+dyn(e.transformMap(field, value, field == 'name' ? '{{ . }}' : value))
+{{- end -}}

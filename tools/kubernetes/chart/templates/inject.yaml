@@ -69,34 +69,56 @@ spec:
 
     - name: image
       expression: {{ toJson $image | quote }}
-    # With the first container's resources, it passes the same LimitRange and ResourceQuota, and changes
-    # neither the pod's QoS class nor its total. CHART_IMAGE tells a later run which chart added it.
-    - name: newInstaller
+    # The installer that the pod came with, from an earlier run or from the plain manifest, or {}.
+    - name: oldInstaller
       expression: >-
+        object.spec.?initContainers.orValue([]).filter(c, c.name == 'gpucap-install')[?0].orValue(dyn({}))
+    - name: oldEnv
+      expression: variables.oldInstaller.?env.orValue([])
+    # Its variables, without the chart's. The plain manifest's QUOTAS, be it in env or in envFrom, lives on
+    # as MANIFEST_QUOTAS.
+    - name: keptEnv
+      expression: >-
+        variables.oldEnv.exists(e, e.name == 'CHART_IMAGE') ?
+          variables.oldEnv.filter(e, !(e.name in ['CHART_IMAGE', 'QUOTAS'])) :
+        has(variables.oldInstaller.envFrom) && !variables.oldEnv.exists(e, e.name == 'QUOTAS') ?
+          variables.oldEnv + [dyn({'name': 'MANIFEST_QUOTAS', 'value': '$(QUOTAS)'})] :
+        variables.oldEnv.map(e, e.name == 'QUOTAS' ? {{ include "gpucap.renamed" "MANIFEST_QUOTAS" }} : e)
+
+    # One from this same chart is kept, with whatever a webhook has done to it, such as pinning its image.
+    - name: installer
+      expression: >-
+        has(variables.oldInstaller.securityContext) &&
+        variables.oldEnv.exists(e, e.name == 'CHART_IMAGE' && e.?value.orValue('') == variables.image) ?
+        variables.oldInstaller :
         {'name': dyn('gpucap-install'),
          'image': dyn(variables.image),
          'imagePullPolicy': dyn('{{ .Values.imagePullPolicy }}'),
-         'env': dyn([{'name': 'CHART_IMAGE', 'value': variables.image},
-                     {'name': 'QUOTAS', 'value': variables.quotaLines}]),
+         'envFrom': dyn(variables.oldInstaller.?envFrom.orValue([])),
          'volumeMounts': dyn([{'name': 'gpucap-lib', 'mountPath': '/.gpucap/lib'}]),
-         'resources': dyn(dyn(object.spec.containers[0]).?resources.orValue({}).transformMap(
-           kind, amounts, kind in ['requests', 'limits'],
-           amounts.transformMap(name, amount, name in ['cpu', 'memory', 'ephemeral-storage'], amount))),
          'securityContext': dyn({
-           'runAsNonRoot': dyn(object.spec.?securityContext.?runAsUser.orValue(1) != 0),
            'allowPrivilegeEscalation': dyn(false),
            'readOnlyRootFilesystem': dyn(true),
            'capabilities': dyn({'drop': ['ALL']}),
            'seccompProfile': dyn({'type': 'RuntimeDefault'})})}
-    # One from this same chart and for the same quotas is kept, with whatever a webhook has done to it,
-    # such as pinning its image.
-    - name: installer
+    # The next three fields follow from the rest of the pod, so every run sets them anew.
+    # CHART_IMAGE tells a later run which chart added the installer. The kubelet expands $(NAME).
+    - name: installerEnv
       expression: >-
-        object.spec.?initContainers.orValue([]).filter(c,
-          c.name == 'gpucap-install' &&
-          c.?env.orValue([]).exists(e, e.name == 'CHART_IMAGE' && e.?value.orValue('') == variables.image) &&
-          c.env.exists(e, e.name == 'QUOTAS' && e.?value.orValue('') == variables.quotaLines)
-        )[?0].orValue(dyn(variables.newInstaller))
+        variables.keptEnv + [
+          dyn({'name': 'CHART_IMAGE', 'value': variables.image}),
+          dyn({'name': 'QUOTAS', 'value': variables.quotaLines +
+            (variables.keptEnv.exists(e, e.name == 'MANIFEST_QUOTAS') ? '\n$(MANIFEST_QUOTAS)' : '')})]
+    # With the first container's resources, it passes the same LimitRange and ResourceQuota, and changes
+    # neither the pod's QoS class nor its total.
+    - name: installerResources
+      expression: >-
+        dyn(object.spec.containers[0]).?resources.orValue({}).transformMap(
+          kind, amounts, kind in ['requests', 'limits'],
+          amounts.transformMap(name, amount, name in ['cpu', 'memory', 'ephemeral-storage'], amount))
+    - name: installerIsNonRoot
+      expression: object.spec.?securityContext.?runAsUser.orValue(1) != 0
+
     - name: ownInitContainers
       expression: object.spec.?initContainers.orValue([]).filter(c, c.name != 'gpucap-install')
 
@@ -149,7 +171,11 @@ spec:
                      value: dyn(object.spec.?volumes.orValue([]).filter(v, !(v.name in variables.volumeNames))) +
                             variables.volumeNames.map(name, {'name': dyn(name), 'emptyDir': dyn({})})},
            JSONPatch{op: 'add', path: '/spec/initContainers',
-                     value: [dyn(variables.installer)] + variables.ownInitContainers}] +
+                     value: [dyn(variables.installer)] + variables.ownInitContainers},
+           JSONPatch{op: 'add', path: '/spec/initContainers/0/env', value: variables.installerEnv},
+           JSONPatch{op: 'add', path: '/spec/initContainers/0/resources', value: variables.installerResources},
+           JSONPatch{op: 'add', path: '/spec/initContainers/0/securityContext/runAsNonRoot',
+                     value: variables.installerIsNonRoot}] +
 
           variables.containers.map(c, JSONPatch{op: 'add', path: c.path + '/volumeMounts',
             value: c.name in variables.skipped ? c.mounts :
