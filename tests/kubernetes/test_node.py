@@ -196,6 +196,16 @@ def test_a_malformed_quota_in_the_plain_manifest_grants_nothing(node):
     assert "gpucap/limit=lots is invalid" in node.log("malformed")
 
 
+@pytest.mark.parametrize("name, env", [("blank", [{"name": "QUOTAS", "value": ""}]), ("unset", [])])
+def test_the_plain_manifest_does_not_start_without_a_quota(node, name, env):
+    node.start(plain_manifest(name, 64, env=env))
+    node.release()
+    assert node.outcome(name) == "Failed"
+    (installer,) = node.status(name)["initContainerStatuses"]
+    message = installer["state"]["terminated"]["message"]
+    assert "QUOTAS: is empty or unset, so gpucap has no quota" in message
+
+
 def test_init_containers_are_held_and_skipped_containers_are_not(node):
     init = container("init", command=["/bin/sh", "-c", "job 5120 || true"])
     annotations = {**LIMIT, "gpucap/skip-containers": "main"}

@@ -15,6 +15,7 @@ spec:
       image: REGISTRY/gpucap:0.3.0
       env:
         - {name: QUOTAS, value: gpucap/limit=4Gi}
+      terminationMessagePolicy: FallbackToLogsOnError
       volumeMounts:
         - {name: gpucap-lib, mountPath: /.gpucap/lib}
       resources:
