@@ -126,6 +126,27 @@ def test_a_copy_follows_its_own_annotations(cluster):
     assert cluster.admit(copy_of(once, changed))["spec"] == cluster.admit(busy_pod(changed))["spec"]
 
 
+NAMED = {**LIMIT, "gpucap/ld-preload-containers": "main"}
+PRELOAD_PATH = "/.gpucap/lib/$PLATFORM/libgpucap.so"
+FROM_A_KEY = {"valueFrom": {"configMapKeyRef": {"name": "settings", "key": "preload"}}}
+
+
+@pytest.mark.parametrize(
+    "own, moved, value",
+    [
+        ({"value": "/own.so"}, [], "/own.so"),
+        ({}, [], ""),
+        (FROM_A_KEY, [{"name": "OWN_LD_PRELOAD", **FROM_A_KEY}], "$(OWN_LD_PRELOAD)"),
+    ],
+)
+def test_a_containers_own_variable_is_edited_in_place(cluster, own, moved, value):
+    first, last = {"name": "A", "value": "1"}, {"name": "Z", "value": "$(LD_PRELOAD)"}
+    once = cluster.admit(pod(NAMED, container(env=[first, {"name": "LD_PRELOAD", **own}, last])))
+    edited = {"name": "LD_PRELOAD", "value": f"{value}:{PRELOAD_PATH}"}
+    assert once["spec"]["containers"][0]["env"] == [*moved, first, edited, last]
+    assert cluster.admit(copy_of(once, NAMED))["spec"] == once["spec"]
+
+
 def sized(cpu, memory):
     amounts = {"cpu": cpu, "memory": memory}
     return {"limits": amounts, "requests": amounts}
@@ -148,17 +169,18 @@ def test_the_plain_manifests_quota_outlasts_copies(cluster):
     assert quotas(cluster.admit(copy_of(once, {"gpucap/limit": "6Gi"}))) == {"train": "6Gi and 4Gi"}
 
 
-def add_webhook(cluster, name, patches, reinvocation):
+def add_webhook(cluster, name, patches, reinvocation, kind="JSONPatch"):
     """Another policy stands in for a webhook, for the pods that have the label `name`."""
     version = {"apiVersion": "admissionregistration.k8s.io/v1beta1", "metadata": {"name": name}}
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+    field = {"JSONPatch": "jsonPatch", "ApplyConfiguration": "applyConfiguration"}[kind]
     policy = {
         "matchConstraints": {
             "objectSelector": {"matchLabels": {name: "on"}},
             "resourceRules": [{**rule, "operations": ["CREATE"]}],
         },
         "reinvocationPolicy": reinvocation,
-        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patches}}],
+        "mutations": [{"patchType": kind, field: {"expression": patches}}],
     }
     cluster.create({**version, "kind": "MutatingAdmissionPolicy", "spec": policy}, None)
     binding = {"kind": "MutatingAdmissionPolicyBinding", "spec": {"policyName": name}}
@@ -219,9 +241,32 @@ def test_the_installer_follows_resources_from_a_later_mutation(cluster):
         assert admitted["status"]["qosClass"] == "Guaranteed"
 
 
+def test_a_policy_that_applies_a_configuration_accepts_the_pod(cluster):
+    labelling = "Object{metadata: Object.metadata{labels: {'team': 'ml'}}}"
+    add_webhook(cluster, "labeller", labelling, "IfNeeded", "ApplyConfiguration")
+
+    def labels(*env):
+        labelled = pod(NAMED, container(env=env), labels={"labeller": "on"})
+        return cluster.admit(labelled)["metadata"]["labels"]
+
+    wait_for(lambda: "team" in labels(), "the other policy")
+    for own in OWN_PRELOAD, {"name": "LD_PRELOAD", **FROM_A_KEY}:
+        assert labels(own)["team"] == "ml"
+
+
 @pytest.mark.parametrize("side", ["false", "true"], ids=["client-side", "server-side"])
-def test_a_pod_can_be_applied_again_and_updated(cluster, side):
-    manifest = busy_pod(dict(LIMIT), name=f"again-{side}")
+@pytest.mark.parametrize(
+    "annotations, env",
+    [
+        (LIMIT, [OWN_PRELOAD]),
+        (NAMED, []),
+        (NAMED, [{"name": "LD_PRELOAD", "value": f"/own.so:{PRELOAD_PATH}"}]),
+    ],
+    ids=["file", "variable", "own variable that ends in the path"],
+)
+def test_a_pod_can_be_applied_again_and_updated(cluster, side, annotations, env):
+    manifest = busy_pod(dict(annotations), name=f"again-{side}")
+    manifest["spec"]["containers"][0]["env"] = [*env, {"name": "Z", "value": "1"}]
     path = f"{collection(manifest)}/again-{side}"
 
     def apply():

@@ -64,8 +64,6 @@ spec:
     # would end a musl program. Only glibc expands $PLATFORM, so musl finds no such file and goes on.
     - name: preloadPath
       expression: "'/.gpucap/lib/$PLATFORM/libgpucap.so'"
-    - name: preloadAfterOwn
-      expression: "'$(LD_PRELOAD):' + variables.preloadPath"
 
     - name: image
       expression: {{ toJson $image | quote }}
@@ -136,9 +134,10 @@ spec:
           'path': c.path,
           'name': c.spec.name,
           'resources': dyn(c.spec.?resources.?limits.orValue({}).map(resource, resource)),
-          'env': dyn(c.spec.?env.orValue([]).filter(e,
-            !(e.name == 'LD_PRELOAD' &&
-              e.?value.orValue('') in [variables.preloadPath, variables.preloadAfterOwn]))),
+          'env': dyn(c.spec.?env.orValue([])
+            .filter(e, !(e.name == 'LD_PRELOAD' && e.?value.orValue('') == variables.preloadPath))
+            .map(e, e.name == 'LD_PRELOAD' && has(e.value) ?
+              dyn({'name': 'LD_PRELOAD', 'value': e.value.replace(':' + variables.preloadPath, '')}) : e)),
           'mounts': dyn(c.spec.?volumeMounts.orValue([]).filter(m, !(m.name in variables.volumeNames)))})
     - name: preloadFileOrEtc
       expression: "'^/*etc(/+ld[.]so[.]preload)?/*$'"
@@ -162,6 +161,17 @@ spec:
           c.name in variables.askForVariable ||
           !(c.name in variables.underHami) && c.mounts.exists(m, m.mountPath.matches(variables.preloadFileOrEtc))
         ).map(c, c.name)
+    # The env of each of those, by its name. A container's own LD_PRELOAD is edited in place, since a second
+    # entry of that name makes other policies reject the pod. One with valueFrom is read into OWN_LD_PRELOAD.
+    - name: envWithVariable
+      expression: >-
+        variables.containers.transformMapEntry(i, c, c.name in variables.needVariable, {c.name:
+          !c.env.exists(e, e.name == 'LD_PRELOAD') ?
+            c.env + [{'name': 'LD_PRELOAD', 'value': variables.preloadPath}] :
+          c.env.filter(e, e.name == 'LD_PRELOAD' && has(e.valueFrom))
+               .map(e, {{ include "gpucap.renamed" "OWN_LD_PRELOAD" }}) +
+          c.env.map(e, e.name != 'LD_PRELOAD' ? e : dyn({'name': 'LD_PRELOAD', 'value':
+            (has(e.valueFrom) ? '$(OWN_LD_PRELOAD)' : e.?value.orValue('')) + ':' + variables.preloadPath}))})
 
   mutations:
     - patchType: JSONPatch
@@ -186,10 +196,7 @@ spec:
                    c.mounts + variables.mounts + [variables.preloadMount]}) +
 
           variables.containers.map(c, JSONPatch{op: 'add', path: c.path + '/env',
-            value: c.name in variables.skipped || !(c.name in variables.needVariable) ? c.env :
-                   c.env + [{'name': 'LD_PRELOAD',
-                     'value': c.env.exists(e, e.name == 'LD_PRELOAD') ? variables.preloadAfterOwn
-                                                                      : variables.preloadPath}]})
+            value: c.name in variables.skipped ? c.env : variables.envWithVariable[?c.name].orValue(c.env)})
 ---
 apiVersion: {{ include "gpucap.mutatingApiVersion" . }}
 kind: MutatingAdmissionPolicyBinding
