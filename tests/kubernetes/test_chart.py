@@ -19,9 +19,11 @@ def changed(cluster):
     chart.install(cluster)
 
 
-def render(cluster, *versions, image=IMAGE):
+def render(cluster, *versions, values=""):
     served = [f"--api-versions={GROUP}/{version}/MutatingAdmissionPolicy" for version in versions]
-    text = cluster.run("helm", "template", SHIPPED / "chart", f"--set=image={image}", *served)
+    text = cluster.run(
+        "helm", "template", SHIPPED / "chart", f"--set=image={IMAGE},{values}", *served
+    )
     return {thing["kind"]: thing["apiVersion"] for thing in yaml.safe_load_all(text)}
 
 
@@ -42,10 +44,36 @@ def test_without_such_policies_it_points_to_the_plain_manifest(cluster):
         render(cluster)
 
 
-@pytest.mark.parametrize("image, message", [("", "--set image="), ("a' + 'b", "does not match")])
-def test_it_needs_an_images_name(cluster, image, message):
+@pytest.mark.parametrize(
+    "values, message",
+    [
+        ("image=", "--set image="),
+        ("image=a' + 'b", "does not match"),
+        ("image=https://reg.io/gpucap:0.3.0", "does not match"),
+        ("image=reg.io/gpucap:", "does not match"),
+        ("image=/gpucap:0.3.0", "does not match"),
+        ("image=reg.io//gpucap", "does not match"),
+        ("image=reg.io/GPUcap", "does not match"),
+        ("image=reg.io/gpucap@sha256:", "does not match"),
+        ("kai=null", "missing property 'kai'"),
+        ("namespaceSelector.team=ml", "'team' not allowed"),
+    ],
+)
+def test_a_malformed_value_is_refused(cluster, values, message):
     with pytest.raises(Rejected, match=message):
-        render(cluster, "v1", image=image)
+        render(cluster, "v1", values=values)
+
+
+def test_an_images_name_can_have_each_usual_form(cluster):
+    digest = "@sha256:" + "0" * 64
+    for image in (
+        "gpucap",
+        "my_team/gpucap:v0.3.0_RC-1",
+        "Reg-1.io:5000/a/b__c/gpu-cap:0.3.0",
+        "[fd00::1]:5000/gpucap" + digest,
+        "reg.io/gpucap:0.3.0" + digest,
+    ):
+        assert render(cluster, "v1", values=f"image={image}")
 
 
 def test_an_upgrade_takes_the_new_values(changed):
