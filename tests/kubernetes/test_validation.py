@@ -1,10 +1,11 @@
-"""What the validating policy rejects."""
+"""What the validating policies reject, and warn of."""
 
+import json
 import subprocess
 
 import pytest
-from cluster import BUILD, Rejected, collection, recipe
-from pods import LIMIT, pod, quotas, workload
+from cluster import BUILD, Rejected, collection, recipe, wait_for
+from pods import LIMIT, container, pod, quotas, workload
 
 VALUES = [
     *"4G 4Gi 4GiB 4gb 4096m 4096Mi 1.5G 1,5G .5g 4.G +4G 1T 512K 4Gbytes".split(),
@@ -64,6 +65,71 @@ def test_the_message_names_the_cause(cluster, annotations, labels, message):
     assert message in cluster.rejection(pod(annotations, labels=labels))
 
 
+def test_a_misspelt_key_is_rejected(cluster):
+    quota_keys = """gpucap.k8s.io/limit gpucap.my-org.com/limit gpucap.io/memory
+        gpucap.io/gpu-memory gpucap.dev/quota gpucap-memory gpucap-memory-limit
+        gpu-cap/limit GPUCAP_QUOTA gpucap"""
+    list_keys = "gpucap.io/skip-containers gpucap-skip-containers gpucap.ld_preload_containers"
+    entries = [(key, value) for key in quota_keys.split() for value in ("4Gi", "0.5")]
+    for key, value in entries + [(key, "main") for key in list_keys.split()]:
+        for misspelt in pod({key: value}), pod(labels={key: value}):
+            assert str(cluster.rejection(misspelt)).startswith(f"{key}: no such setting")
+
+
+def test_other_peoples_keys_are_accepted(cluster):
+    entries = """gpucap=enabled gpucap=true gpucap=1 gpucap=0.3.0 gpucap= gpucapacity=4Gi
+        gpu-cap=8.0 gpu-capacity/limit=4 gpu-cap-limit=250 gpucap-version=0.3 gpucap-quota=team-a
+        gpucap.example.com/owner=ml example.com/gpucap-limit=4Gi app=gpucap"""
+    for key, value in (entry.split("=") for entry in entries.split()):
+        for annotations in {}, LIMIT:
+            assert not cluster.rejection(pod({**annotations, key: value}, labels={key: value})), key
+
+
+@pytest.mark.parametrize(
+    "spec", [{"os": {"name": "windows"}}, {"nodeSelector": {"kubernetes.io/os": "windows"}}]
+)
+def test_a_windows_pod_can_have_no_quota(cluster, spec):
+    message = "gpucap/limit: gpucap runs only on Linux, so it cannot hold a Windows pod to a quota"
+    assert cluster.rejection(pod(LIMIT, **spec)) == message
+    deployment = workload("Deployment", LIMIT)
+    deployment["spec"]["template"]["spec"].update(spec)
+    assert cluster.rejection(deployment) == message
+    assert not cluster.rejection(pod(**spec))
+
+
+LIST_KEYS = ["gpucap/skip-containers", "gpucap/ld-preload-containers"]
+
+
+@pytest.mark.parametrize("key", LIST_KEYS)
+def test_a_list_on_a_workload_must_be_on_its_pods_too(cluster, key):
+    def deployment(annotations):
+        thing = workload("Deployment", annotations)
+        thing["metadata"]["annotations"] = {key: "main"}
+        return thing
+
+    assert cluster.rejection(deployment(LIMIT)).startswith(f"{key} does nothing in a workload's")
+    assert not cluster.rejection(deployment({**LIMIT, key: "main"}))
+
+
+@pytest.mark.parametrize("key", LIST_KEYS)
+def test_a_name_that_no_container_has_gets_a_warning(cluster, key):
+    def output(thing):
+        command = "kubectl create --dry-run=server -f- 2>&1"
+        return cluster.run("sh", "-c", command, input=json.dumps(thing))
+
+    annotations = {**LIMIT, key: "main, mian, side*"}
+    warning = f"{key}: the pod has no container named mian or side*\n"
+    wait_for(lambda: "Warning" in output(pod(annotations)), "the policy that warns", 30)
+    for thing in (
+        pod(annotations),
+        workload("Deployment", annotations),
+        workload("CronJob", annotations),
+    ):
+        assert warning in output(thing)
+    right = pod({**LIMIT, key: "- main\n- init"}, initContainers=[container("init")])
+    assert "Warning" not in output(right)
+
+
 @pytest.mark.parametrize(
     "kind", "Deployment ReplicaSet StatefulSet DaemonSet Job CronJob ReplicationController".split()
 )
@@ -82,6 +148,8 @@ def test_a_key_on_a_cron_jobs_job_template_is_misplaced(cluster):
     misplaced = workload("CronJob", None)
     misplaced["spec"]["jobTemplate"]["metadata"] = {"annotations": LIMIT}
     assert "metadata of its pod template" in cluster.rejection(misplaced)
+    misplaced["spec"]["jobTemplate"]["metadata"] = {"annotations": {"gpucap/limt": "4Gi"}}
+    assert "no such setting" in cluster.rejection(misplaced)
 
 
 def test_an_edit_of_a_deployment_is_checked(cluster):

@@ -18,9 +18,48 @@ admissionregistration.k8s.io/v1beta1
 ['gpucap/limit', 'gpucap/fraction'{{ if .Values.kai }}, 'gpu-memory', 'gpu-fraction'{{ end }}]
 {{- end -}}
 
-{{/* A pattern for the keys that are meant for gpucap, such as gpucap.io/limit, right or wrong. */}}
-{{- define "gpucap.keyPattern" -}}
-'(?i)^gpucap(/|([.][a-z.]+/|[._-])(limit|fraction)$)'
+{{/* The keys that name containers, as a CEL list. */}}
+{{- define "gpucap.listKeys" -}}
+['gpucap/skip-containers', 'gpucap/ld-preload-containers']
+{{- end -}}
+
+{{/*
+CEL for whether `key` and `value` are meant as a setting of gpucap, right or wrong. That is any key under
+gpucap/, and these near misses: a list such as gpucap.io/skip-containers, a quota such as gpucap-memory
+if it is a number, and a bare gpucap if it can only be a size or a share. Others, such as gpucap: enabled,
+gpucap-quota: team-a or gpucapacity, are somebody's own.
+*/}}
+{{- define "gpucap.isSetting" -}}
+{{- $prefix := "(?i)^(gpu-?cap([.][a-z0-9.-]+)?/|gpucap[._-])" -}}
+key.lowerAscii().startsWith('gpu') && (
+  key.lowerAscii().startsWith('gpucap/') ||
+  key.matches('{{ $prefix }}(skip|ld.?preload).?containers?$') ||
+  key.matches('{{ $prefix }}(gpu.?)?(mem(ory)?.?)?(mem(ory)?|limit|fraction|quota)s?$') &&
+    value.matches(r'^\W*[0-9]') ||
+  key.lowerAscii() == 'gpucap' && value.matches('(?i)^([0-9.]+ ?([MGT]i?B?|%)|0?[.][0-9]+|[0-9]+/[0-9]+)$'))
+{{- end -}}
+
+{{/* CEL for whether a pod runs on Windows. Takes its spec. */}}
+{{- define "gpucap.isWindows" -}}
+{{ . }}.?os.?name.orValue('') == 'windows' || {{ . }}.?nodeSelector[?'kubernetes.io/os'].orValue('') == 'windows'
+{{- end -}}
+
+{{/* The pod, or the template of the pods that the object will make. Takes "object" or "oldObject". */}}
+{{- define "gpucap.pod" -}}
+(request.kind.kind == 'Pod' ? dyn({{ . }}) :
+ request.kind.kind == 'CronJob' ? {{ . }}.spec.jobTemplate.spec.template :
+ {{ . }}.spec.template)
+{{- end -}}
+
+{{/* The matchConstraints of a policy that checks pods and workloads. */}}
+{{- define "gpucap.podsAndWorkloads" -}}
+namespaceSelector: {{ toJson .Values.namespaceSelector }}
+resourceRules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  - apiGroups: ["", apps, batch]
+    apiVersions: [v1]
+    resources: [replicationcontrollers, deployments, replicasets, statefulsets, daemonsets, jobs, cronjobs]
+    operations: [CREATE, UPDATE]
 {{- end -}}
 
 {{/* A match condition. A mirror pod only shows what a kubelet already runs from a file. */}}
@@ -29,7 +68,7 @@ admissionregistration.k8s.io/v1beta1
   expression: "!object.metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue()"
 {{- end -}}
 
-{{/* The variables that both policies derive from `variables.podMetadata`. */}}
+{{/* The variables that the policies derive from `variables.podMetadata`. */}}
 {{- define "gpucap.settings" -}}
 - name: annotations
   expression: variables.podMetadata.?annotations.orValue({})
@@ -46,10 +85,10 @@ admissionregistration.k8s.io/v1beta1
       {key: string(variables.annotations[?key].or(variables.labels[?key]).orValue(''))})
 {{- end -}}
 
-{{/* CEL for the container names that an annotation or a label lists. Takes the key. */}}
+{{/* CEL for the container names that an annotation or a label lists. Takes CEL for the key. */}}
 {{- define "gpucap.namesIn" -}}
-string(variables.annotations[?'{{ . }}'].or(variables.labels[?'{{ . }}']).orValue(''))
-  .lowerAscii().findAll('[a-z0-9_.-]+')
+string(variables.annotations[?{{ . }}].or(variables.labels[?{{ . }}]).orValue(''))
+  .lowerAscii().findAll('[a-z0-9*][a-z0-9*_.-]*')
 {{- end -}}
 
 {{/* CEL for the env entry `e` under another name. Takes the name. */}}

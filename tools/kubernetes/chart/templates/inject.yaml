@@ -24,6 +24,9 @@ spec:
         {{ include "gpucap.quotaKeys" . }}.exists(key,
           object.metadata.?annotations[?key].hasValue() ||
           key.startsWith('gpucap/') && object.metadata.?labels[?key].hasValue())
+    - name: not-windows
+      expression: >-
+        !({{ include "gpucap.isWindows" "object.spec" }})
 
   variables:
     - name: podMetadata
@@ -31,10 +34,10 @@ spec:
     {{- include "gpucap.settings" . | nindent 4 }}
     - name: skipped
       expression: >-
-        {{- include "gpucap.namesIn" "gpucap/skip-containers" | nindent 8 }}
+        {{- include "gpucap.namesIn" "'gpucap/skip-containers'" | nindent 8 }}
     - name: askForVariable
       expression: >-
-        {{- include "gpucap.namesIn" "gpucap/ld-preload-containers" | nindent 8 }}
+        {{- include "gpucap.namesIn" "'gpucap/ld-preload-containers'" | nindent 8 }}
     - name: volumeNames
       expression: "['gpucap-lib', 'gpucap-quota']"
 

@@ -1,21 +1,14 @@
-{{- /* The metadata of the pod, or of the pods that the object will make. Takes "object" or "oldObject". */}}
-{{- define "gpucap.podMetadata" -}}
-(request.kind.kind == 'Pod' ? dyn({{ . }}) :
- request.kind.kind == 'CronJob' ? {{ . }}.spec.jobTemplate.spec.template :
- {{ . }}.spec.template).?metadata.orValue({})
-{{- end -}}
-
-{{- /* The metadata of the object itself, and of a CronJob's jobs. Takes the same. */}}
+{{- /* The metadata of the object itself, and of a CronJob's jobs. Takes "object" or "oldObject". */}}
 {{- define "gpucap.ownMetadata" -}}
 [dyn({{ . }}.metadata), dyn({{ . }}).spec.?jobTemplate.?metadata.orValue({})]
 {{- end -}}
 
 {{- /* gpucap's and KAI's annotations and labels on an object and on its pods. Takes the same. */}}
 {{- define "gpucap.ourEntries" -}}
-({{ include "gpucap.ownMetadata" . }} + [{{ include "gpucap.podMetadata" . }}]).map(metadata,
+({{ include "gpucap.ownMetadata" . }} + [{{ include "gpucap.pod" . }}.?metadata.orValue({})]).map(metadata,
   [metadata.?annotations.orValue({}), metadata.?labels.orValue({})].map(entries,
     entries.transformMap(key, value,
-      key.matches({{ include "gpucap.keyPattern" . }}) || key in ['gpu-memory', 'gpu-fraction'], value)))
+      key in ['gpu-memory', 'gpu-fraction'] || {{ include "gpucap.isSetting" . }}, value)))
 {{- end -}}
 
 {{- $number := "([0-9]+[.,]?[0-9]*|[.,][0-9]+)" -}}
@@ -29,13 +22,7 @@ spec:
   # A fault here must not stop other pods. The library itself allows nothing under a malformed quota.
   failurePolicy: Ignore
   matchConstraints:
-    namespaceSelector: {{ toJson .Values.namespaceSelector }}
-    resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-      - apiGroups: ["", apps, batch]
-        apiVersions: [v1]
-        resources: [replicationcontrollers, deployments, replicasets, statefulsets, daemonsets, jobs, cronjobs]
-        operations: [CREATE, UPDATE]
+    {{- include "gpucap.podsAndWorkloads" . | nindent 4 }}
   matchConditions:
     {{- include "gpucap.notMirrorPod" . | nindent 4 }}
     - name: has-settings
@@ -50,23 +37,38 @@ spec:
         {{- include "gpucap.ourEntries" "oldObject" | nindent 8 }}
 
   variables:
-    - name: podMetadata
+    - name: pod
       expression: >-
-        {{- include "gpucap.podMetadata" "object" | nindent 8 }}
+        {{- include "gpucap.pod" "object" | nindent 8 }}
+    - name: podMetadata
+      expression: variables.pod.?metadata.orValue({})
     {{- include "gpucap.settings" . | nindent 4 }}
     - name: keys
       expression: variables.annotations.map(key, key) + variables.labels.map(key, key)
     # A controller copies annotations from an object's owner, which is the one to check.
-    - name: ownKeys
+    - name: ownMetadata
       expression: >-
-        has(object.metadata.ownerReferences) ? [] :
-        dyn(object.metadata).?annotations.orValue({}).map(key, key) +
-        dyn(object.metadata).?labels.orValue({}).map(key, key)
+        has(object.metadata.ownerReferences) ? [] : {{ include "gpucap.ownMetadata" "object" }}
+    - name: knownKeys
+      expression: >-
+        ['gpucap/limit', 'gpucap/fraction'] + {{ include "gpucap.listKeys" . }}
     - name: unknownKeys
       expression: >-
-        (variables.keys + variables.ownKeys).filter(key,
-          key.matches({{ include "gpucap.keyPattern" . }}) && !(key in
-          ['gpucap/limit', 'gpucap/fraction', 'gpucap/skip-containers', 'gpucap/ld-preload-containers']))
+        ([variables.annotations, variables.labels] +
+         variables.ownMetadata.map(metadata, metadata.?annotations.orValue({})) +
+         variables.ownMetadata.map(metadata, metadata.?labels.orValue({}))
+        ).map(entries, entries.transformList(key, value,
+          !(key in variables.knownKeys) &&
+          {{- include "gpucap.isSetting" . | nindent 10 }}, key)
+        ).filter(keys, size(keys) > 0)[?0].orValue([])
+    # Those on a workload that its pods lack. A pod's gpucap/limit stands for gpucap/fraction, and the reverse.
+    - name: misplacedKeys
+      expression: >-
+        variables.knownKeys.filter(key,
+          variables.ownMetadata.exists(metadata,
+            metadata.?annotations[?key].hasValue() || metadata.?labels[?key].hasValue()) &&
+          (key in {{ include "gpucap.listKeys" . }} ? !(key in variables.keys) :
+           !variables.quotaKeys.exists(own, own.startsWith('gpucap/'))))
 
     # KAI's values are plain numbers.
     - name: kaisProblems
@@ -126,7 +128,7 @@ spec:
   validations:
     - expression: size(variables.unknownKeys) == 0
       messageExpression: >-
-        variables.unknownKeys[0] + ': no such setting; there are gpucap/limit, gpucap/fraction, ' +
+        string(variables.unknownKeys[0]) + ': no such setting; there are gpucap/limit, gpucap/fraction, ' +
         'gpucap/skip-containers and gpucap/ld-preload-containers'
     - expression: "!('gpucap/limit' in variables.keys && 'gpucap/fraction' in variables.keys)"
       message: a pod has one quota; set gpucap/limit or gpucap/fraction, not both
@@ -136,14 +138,14 @@ spec:
         variables.key + '="' + variables.value.find(r'^[^\pC]{0,64}') + '": ' + variables.problem
     - expression: size(variables.kaisProblems) == 0
       messageExpression: string(variables.kaisProblems[0])
+    - expression: size(variables.misplacedKeys) == 0
+      messageExpression: >-
+        variables.misplacedKeys[0] + " does nothing in a workload's own metadata; put it in the " +
+        'metadata of its pod template'
     - expression: >-
-        variables.key != '' || has(object.metadata.ownerReferences) ||
-        !{{ include "gpucap.ownMetadata" "object" }}.exists(metadata,
-          ['gpucap/limit', 'gpucap/fraction'].exists(key,
-            metadata.?annotations[?key].hasValue() || metadata.?labels[?key].hasValue()))
-      message: >-
-        gpucap/limit and gpucap/fraction do nothing in a workload's own metadata; put them in the
-        metadata of its pod template
+        size(variables.quotaKeys) == 0 || !({{ include "gpucap.isWindows" "variables.pod.spec" }})
+      messageExpression: >-
+        variables.quotaKeys[0] + ': gpucap runs only on Linux, so it cannot hold a Windows pod to a quota'
     - expression: >-
         request.kind.kind != 'Pod' || size(variables.quotaKeys) == 0 ||
         dyn(object).spec.?initContainers.orValue([]).exists(c, c.name == 'gpucap-install')
