@@ -127,6 +127,14 @@ def test_processes_with_an_empty_environment_share_the_quota(node):
     assert "shared limit of 4.00 GiB" in node.log("empty")
 
 
+def test_without_hamis_variables_the_pods_quota_still_holds(node):
+    share = [{"name": "CUDA_DEVICE_MEMORY_LIMIT_0", "value": "2048m"}]
+    main = container(command=[*WITHOUT_VARIABLES.split(), "8192"], env=share)
+    node.start(pod(LIMIT, main, name="no-share"))
+    assert 0 < node.taken("no-share") <= 4096 - CONTEXT
+    assert "shared limit of 4.00 GiB (gpucap/limit=4Gi)" in node.log("no-share")
+
+
 def test_hamis_preload_is_kept(node):
     def under_hami(name, **fields):
         command = [*WITHOUT_VARIABLES.split(), "8192"]
@@ -250,6 +258,13 @@ def test_own_preloads_are_kept(node):
     # The one loss, which the docs state.
     log = node.log("preloads", "hidden-file")
     assert ANNOUNCEMENT not in log and "shared limit of 4.00 GiB" in log
+
+
+def test_the_quota_holds_if_an_optional_preload_is_absent(node):
+    key = {"configMapKeyRef": {"name": "absent", "key": "LD_PRELOAD", "optional": True}}
+    main = job(8192, env=[{"name": "LD_PRELOAD", "valueFrom": key}])
+    node.start(pod({**LIMIT, "gpucap/ld-preload-containers": "main"}, main, name="optional"))
+    assert 0 < node.taken("optional") <= 4096 - CONTEXT
 
 
 def test_musl_and_static_containers_run_as_before(node):
