@@ -196,22 +196,35 @@ def test_the_plain_manifests_quota_holds_beside_an_annotation(node):
         assert f"shared limit of {limit}" in node.log(f"both-{name}"), name
 
 
-def test_a_malformed_quota_in_the_plain_manifest_grants_nothing(node):
-    text = (SHIPPED / "pod.yaml").read_text().replace("REGISTRY", "localhost")
-    node.start(from_manifest(text.replace("limit=4Gi", "limit=lots"), "malformed", 64))
-    node.release()
-    assert node.outcome("malformed") == "Failed"
-    assert "gpucap/limit=lots is invalid" in node.log("malformed")
+def with_quotas(text):
+    return [{"name": "QUOTAS", "value": text}]
 
 
-@pytest.mark.parametrize("name, env", [("blank", [{"name": "QUOTAS", "value": ""}]), ("unset", [])])
-def test_the_plain_manifest_does_not_start_without_a_quota(node, name, env):
-    node.start(plain_manifest(name, 64, env=env))
+@pytest.mark.parametrize("value", ["lots", "1"])
+def test_a_malformed_quota_in_the_plain_manifest_grants_nothing(node, value):
+    name = f"malformed-{value}"
+    node.start(plain_manifest(name, 64, env=with_quotas(f"gpucap/limit={value}")))
     node.release()
     assert node.outcome(name) == "Failed"
-    (installer,) = node.status(name)["initContainerStatuses"]
+    assert f"gpucap/limit={value} is invalid" in node.log(name)
+
+
+def test_the_plain_manifest_does_not_start_with_an_empty_quota(node):
+    node.start(plain_manifest("blank", 64, env=with_quotas("")))
+    node.release()
+    assert node.outcome("blank") == "Failed"
+    (installer,) = node.status("blank")["initContainerStatuses"]
     message = installer["state"]["terminated"]["message"]
-    assert "QUOTAS: is empty or unset, so gpucap has no quota" in message
+    assert "QUOTAS: is empty, so gpucap has no quota" in message
+
+
+def test_a_manifest_may_give_its_quota_in_a_containers_settings(node):
+    manifest = plain_manifest("in-settings", 8192, env=[])
+    manifest["spec"]["containers"][0]["env"].append({"name": "GPUCAP_QUOTA", "value": "4Gi"})
+    node.start(manifest)
+    node.release()
+    node.outcome("in-settings")
+    assert "of 4.00 GiB (GPUCAP_QUOTA=4Gi)" in node.log("in-settings")
 
 
 def test_init_containers_are_held_and_skipped_containers_are_not(node):
