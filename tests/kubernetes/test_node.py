@@ -220,7 +220,7 @@ def test_the_plain_manifest_does_not_start_with_an_empty_quota(node):
 
 def test_a_manifest_may_give_its_quota_in_a_containers_settings(node):
     manifest = plain_manifest("in-settings", 8192, env=[])
-    manifest["spec"]["containers"][0]["env"].append({"name": "GPUCAP_QUOTA", "value": "4Gi"})
+    manifest["spec"]["containers"][0]["env"] = [{"name": "GPUCAP_QUOTA", "value": "4Gi"}]
     node.start(manifest)
     node.release()
     node.outcome("in-settings")
