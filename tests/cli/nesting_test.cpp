@@ -85,9 +85,9 @@ TEST(Nesting, TheAdviceNamesTheFlagOnlyWhereItGaveTheCap) {
 }
 
 TEST(Nesting, WhatWouldHaveFittedDiffersFromWhatWasRefused) {
-  const std::string report = shell(with_job(), "gpucap run --limit 2G $JOB alloc=1500").err;
-  EXPECT_TRUE(has(report, "refused 1.46 GiB"));
-  EXPECT_TRUE(has(report, "1492 MiB would have fitted"));
+  const std::string report = shell(with_job(), "gpucap run --limit 2G $JOB alloc=1752").err;
+  EXPECT_TRUE(has(report, "refused 1.71 GiB"));
+  EXPECT_TRUE(has(report, "1748 MiB would have fitted"));
 }
 
 TEST(Nesting, AGroupThatSpansSlurmJobsLeavesEachItsOwnShare) {
