@@ -54,7 +54,7 @@ class ContextClaim : NoCopy {
 Status Contexts::create(const char* api, int ordinal, CUcontext* out, bool primary,
                         const std::function<Status()>& call) const {
   DeviceRegistry& registry = places.registry;
-  Device* device = out ? registry.find(ordinal) : nullptr;
+  Device* const device = out ? registry.find(ordinal) : nullptr;
   if (device && primary && device->primary) {
     best_effort([&] { places.callers.identify(); });  // Another framework may be starting.
     const OnePrimaryCall alone(device);

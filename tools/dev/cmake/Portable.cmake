@@ -20,9 +20,9 @@ set(CMAKE_C_COMPILER "${_tools}-gcc")
 set(CMAKE_CXX_COMPILER "${_tools}-g++")
 set(CMAKE_ASM_COMPILER "${_tools}-gcc")
 
-# Until glibc 2.34, threads, dlopen and clocks had libraries of their own.
+# Until glibc 2.34, threads and dlopen had libraries of their own.
 foreach(_language C CXX)
-  set(CMAKE_${_language}_STANDARD_LIBRARIES "-Wl,--as-needed -lpthread -ldl -lrt")
+  set(CMAKE_${_language}_STANDARD_LIBRARIES "-Wl,--as-needed -lpthread -ldl")
 endforeach()
 # conda's specs file would write the toolchain's folder into every binary's RPATH. GCC's own do not.
 set(_specs "${CMAKE_BINARY_DIR}/builtin.specs")
