@@ -1,5 +1,6 @@
 """Measures `gpucap run --queue` on two simulated cards of 8 GiB."""
 
+import json
 import os
 import random
 import signal
@@ -24,7 +25,6 @@ CONTEXT_MIB = 300
 class Server:
     def __init__(self, setup: Setup, folder: str) -> None:
         self.setup = setup
-        self.folder = Path(folder)
         self.environment = {
             "LD_LIBRARY_PATH": str(setup.build / "sim"),
             "GPUSIM_CARD": f"{folder}/card",
@@ -46,7 +46,8 @@ class Server:
         )
 
     def waiting(self) -> int:
-        return len(list(self.folder.glob("shared/waiting-*")))
+        command = [str(self.setup.prefix / "bin/gpucap"), "ps", "--json", "--all"]
+        return len(json.loads(subprocess.check_output(command, env=self.environment))["queue"])
 
 
 @contextmanager
@@ -86,7 +87,12 @@ def run_crowd(setup: Setup) -> Crowd:
         blockers = [server.start(8000, 1_000_000) for _ in range(2)]
         time.sleep(1)
         jobs = [server.start(rng.choice([1024, 2304, 4096, 7168]), 100) for _ in range(1000)]
+        deadline = time.perf_counter() + 120
         while server.waiting() < len(jobs):
+            if time.perf_counter() > deadline:
+                for job in jobs + blockers:
+                    job.kill()
+                raise SystemExit("not all jobs have joined the queue")
             time.sleep(0.5)
         time.sleep(5)
 
