@@ -54,11 +54,12 @@ class ContextClaim : NoCopy {
 Status Contexts::create(const char* api, int ordinal, CUcontext* out, bool primary,
                         const std::function<Status()>& call) const {
   DeviceRegistry& registry = places.registry;
-  Device* const device = out ? registry.find(ordinal) : nullptr;
+  Device* device = out ? registry.find(ordinal) : nullptr;
   if (device && primary && device->primary) {
+    const std::atomic<CUcontext>& retained = device->primary;
     best_effort([&] { places.callers.identify(); });  // Another framework may be starting.
     const OnePrimaryCall alone(device);
-    if (device->primary) return call();
+    if (retained) return call();
   }
   Failure failure = {.operation = Operation::context, .api = api, .action = "create a context"};
   if (device) failure.device = ordinal;
