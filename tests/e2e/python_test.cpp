@@ -182,6 +182,7 @@ TEST_P(SystemPython, AReleaseThatCannotProceedIsGivenUp) {
 
 TEST_P(SystemPython, AFullPoolOfAnUnknownReleaseIsReportedIfTheProgramEndsWithIt) {
   const std::string script = R"(
+import atexit  # as every framework does
 import ctypes, sys
 from simulated import MIB, open_context
 open_context()
