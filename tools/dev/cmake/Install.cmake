@@ -56,8 +56,7 @@ if(GPUCAP_PORTABLE)
 endif()
 
 if(NOT SKBUILD AND NOT CMAKE_CROSSCOMPILING)
-  install(SCRIPT "${CMAKE_CURRENT_LIST_DIR}/PythonPath.cmake")
-  install(SCRIPT "${CMAKE_CURRENT_LIST_DIR}/LoaderCache.cmake")
+  install(SCRIPT "${CMAKE_CURRENT_LIST_DIR}/AfterInstall.cmake")
 endif()
 
 set(CPACK_GENERATOR DEB)

@@ -1,12 +1,7 @@
 # The last step of `cmake --install`. The loader finds a library in /usr/local/lib only through its
 # cache, so LD_PRELOAD=libgpucap.so needs ldconfig to have run.
 
-function(gpucap_update_loader_cache)
-  # Files that are staged for a package are not yet where they will be loaded from.
-  if(NOT "$ENV{DESTDIR}" STREQUAL "" OR CMAKE_INSTALL_PREFIX MATCHES "/_CPack_Packages/")
-    return()
-  endif()
-  file(REAL_PATH "${CMAKE_INSTALL_PREFIX}/lib" folder)
+function(gpucap_update_loader_cache folder)
   set(library "${folder}/libgpucap.so")
   set(use_path "Use LD_PRELOAD=${library}")
 
@@ -44,5 +39,3 @@ function(gpucap_update_loader_cache)
   endif()
   message(STATUS "Updated the loader's cache. Use LD_PRELOAD=libgpucap.so")
 endfunction()
-
-gpucap_update_loader_cache()

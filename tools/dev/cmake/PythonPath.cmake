@@ -1,11 +1,7 @@
 # A step of `cmake --install`. Only Debian's /usr has lib/python3/dist-packages on Python's path, so
 # under another prefix a .pth file in the version's own folder leads there.
 
-function(gpucap_extend_python_path)
-  if(NOT "$ENV{DESTDIR}" STREQUAL "" OR CMAKE_INSTALL_PREFIX MATCHES "/_CPack_Packages/")
-    return()
-  endif()
-  file(REAL_PATH "${CMAKE_INSTALL_PREFIX}/lib" lib)
+function(gpucap_extend_python_path lib)
   set(packages "${lib}/python3/dist-packages")
   execute_process(
     COMMAND python3 -c "import site; print(*site.getsitepackages(), site.USER_SITE, sep=';')"
@@ -23,5 +19,3 @@ function(gpucap_extend_python_path)
   endforeach()
   message(STATUS "To import gpucap, Python needs PYTHONPATH=${packages}")
 endfunction()
-
-gpucap_extend_python_path()
