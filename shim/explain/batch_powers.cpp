@@ -7,7 +7,7 @@ void BatchPowers::begin_step() {
   widths_.clear();
 }
 
-// Those with more dimensions are images or attention, whose channels or heads may equal the batch.
+// Tensors of over three dimensions are left out, since their channels or heads may equal the batch.
 uint8_t BatchPowers::note_tensor(const Outline& outline, bool may_hold_samples) {
   const uint32_t rows = outline.sizes[0];
   if (outline.rank < 2 || outline.rank > outline.sizes.size() || rows < 2 || widths_.contains(rows))
@@ -27,7 +27,7 @@ uint8_t BatchPowers::note_tensor(const Outline& outline, bool may_hold_samples) 
   return power;
 }
 
-// A square one may be a loss's mask.
+// A module's square buffer may be a loss's mask, whose size is the batch's.
 void BatchPowers::note_weight(const Outline& outline) {
   const auto [rows, columns, depth] = outline.sizes;
   if (rows != columns) widths_of_weights_.insert({rows, columns});

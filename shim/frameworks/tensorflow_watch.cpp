@@ -33,7 +33,7 @@ struct FailedRequest {
 struct DevicePool {
   int device;
   Bytes size;
-  Bytes first = ~Bytes{0}, end = 0, largest = 0;  // of all its blocks, while they are followed
+  Bytes first = ~Bytes{0}, end = 0, largest = 0;  // blocks' addresses and size, under a profile
 };
 
 struct Watch {

@@ -122,8 +122,8 @@ class Ledger {
   MeasurementProgress progress_since(int device, const MeasurementStart& start);
   void finish_measurement(int device, const MeasurementStart& start, std::optional<Bytes> overhead,
                           bool is_estimate);
+  std::optional<uint64_t> steady_mark(int device);  // see Overhead
   // For a change that no measurement has shown.
-  std::optional<uint64_t> steady_mark(int device);
   void add_unmeasured(int device, Bytes bytes);
   void change_overhead(int device, void (Overhead::*change)(Bytes), Bytes bytes);
 
