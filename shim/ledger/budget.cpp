@@ -128,15 +128,33 @@ void Budget::reserve(const Grant& grant, Bytes used, Bytes checked_up_to) {
   if (is_shared_ || !line_.empty()) {
     if (grant.set_aside) expect_answer_within(kTimeForRequest);
     announce(used);
-  } else {
-    // The whole reserve is left out, since a handle that is destroyed gives its part back.
-    fast_path_limit_ = std::min(checked_up_to, limit(0, false));
   }
+  // The whole reserve is left out, since a handle that is destroyed gives its part back.
+  if (line_.empty() && !share_->spans_users)
+    fast_path_limit_ = std::min(checked_up_to, limit(0, false));
 }
 
-bool Budget::stands(const Grant& grant, Charge charge) const {
-  return charge.used + in_flight() + others().claimed <=
+bool Budget::stands(const Grant& grant, Charge charge) {
+  others_last_claimed_ = others().claimed;
+  return charge.used + in_flight() + others_last_claimed_ <=
          limit(charge.from_reserve, grant.may_use_reserve);
+}
+
+// This reads the others only once. Their last figures keep a request that is doomed from showing a
+// claim, which would hold them up. All who wait in line are ahead of it.
+bool Budget::claim_on_fast_path(Bytes used, Bytes bytes) {
+  const Bytes claim = used + in_flight() + bytes;
+  if (claim + others_last_claimed_ > fast_path_limit_) return false;
+  set_aside_ += bytes;
+  expect_answer_within(kTimeForRequest);
+  announce(used);
+  if (!share_->is_outdated()) {
+    others_last_claimed_ = others(kNotWaiting).claimed;
+    if (claim + others_last_claimed_ <= fast_path_limit_) return true;
+  }
+  set_aside_ -= bytes;
+  announce(used);
+  return false;
 }
 
 bool Budget::still_fits(Grant grant, Charge charge, Bytes growth) const {

@@ -75,6 +75,7 @@ class Budget {
   // For a request that stays below a level at which an earlier one was granted.
   bool reserve_on_fast_path(Bytes used, Bytes bytes) {
     if (used + set_aside_ + bytes > fast_path_limit_ || *epoch_ != seen_epoch_) return false;
+    if (is_shared_) return claim_on_fast_path(used, bytes);
     set_aside_ += bytes;
     return true;
   }
@@ -85,7 +86,7 @@ class Budget {
   [[nodiscard]] Offer offer(Charge charge, Growth growth, bool may_use_reserve,
                             TurnNumber turn) const;
   void reserve(const Grant& grant, Bytes used, Bytes checked_up_to);
-  [[nodiscard]] bool stands(const Grant& grant, Charge charge) const;
+  [[nodiscard]] bool stands(const Grant& grant, Charge charge);
   // For a call that has been charged for `growth`, after announce() and before settle().
   [[nodiscard]] bool still_fits(Grant grant, Charge charge, Bytes growth) const;
   // Shows the claim to the others, before the process reads theirs.
@@ -110,6 +111,7 @@ class Budget {
   static constexpr record::Word kNoEpoch = {};
 
   [[nodiscard]] Bytes in_flight() const { return set_aside_ + contexts_in_flight_ * kContextClaim; }
+  bool claim_on_fast_path(Bytes used, Bytes bytes);
   // What the process's other threads add to its usage, in the eyes of one request.
   [[nodiscard]] Load other_threads(TurnNumber turn) const;
   void expect_answer_within(Millis time);
@@ -122,6 +124,7 @@ class Budget {
   const record::Word* epoch_ = &kNoEpoch;  // of the record in which `gpucap set` gives a new cap
   uint64_t seen_epoch_ = 0;
   bool is_shared_ = false;
+  Bytes others_last_claimed_ = 0;
   size_t contexts_in_flight_ = 0;
   Millis due_ = 0;                    // when what is in flight begins to count as held
   std::map<TurnNumber, Bytes> line_;  // of this process's requests

@@ -221,6 +221,9 @@ TEST(Signals, HandlerMayExitInTheMiddleOfAHook) {
         open_context();
         CUdeviceptr keeps_the_page = 0;
         cuMemAlloc(&keeps_the_page, KiB);
+        // From here on malloc serves the driver from its thread's cache. Before, it may hold its
+        // lock, and exit would then hang in any process that has a second thread.
+        for (int i = 0; i < 10; ++i) allocate_and_free(KiB);
         // A second signal ends a child that hangs.
         std::signal(SIGALRM, [](int) {
           sigset_t none;
