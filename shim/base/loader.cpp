@@ -30,6 +30,9 @@ Dlsym found_libc_dlsym, found_next_dlsym;
 void* find_without_libdl(void* handle, const char* name) {
   const auto late = reinterpret_cast<Dlsym>(find_in("libdl.so", "dlsym"));
   if (!late) return nullptr;
+  // Its dlsym is remembered, so glibc must not unload it with that module.
+  reinterpret_cast<decltype(&dlopen)>(find_in("libdl.so", "dlopen"))(
+      "libdl.so.2", RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
   void* found = handle == RTLD_NEXT ? find_in("libdl.so", name) : nullptr;
   return found ? found : late(handle, name);
 }

@@ -1,7 +1,6 @@
 // All that runs at load and at exit, in every process that has the preload.
 #include "hooks/lifecycle.h"
 
-#include <dlfcn.h>
 #include <strings.h>
 #include <sys/auxv.h>
 #include <sys/stat.h>
@@ -10,6 +9,7 @@
 #include <cstdlib>
 
 #include "base/loader.h"
+#include "base/modules.h"
 #include "hooks/process.h"
 #include "hooks/weak_references.h"
 #include "settings/setting_sources.h"
@@ -19,9 +19,10 @@ namespace gpucap {
 
 namespace {
 
-// bash has a setenv of its own, which must not be called before its main.
+// bash has a setenv of its own, which must not be called before its main. A process without libdl
+// has no dlsym to find the next one with.
 void set_variable(const char* name, const char* value) {
-  reinterpret_cast<decltype(&setenv)>(libc_dlsym(RTLD_NEXT, "setenv"))(name, value, 1);
+  reinterpret_cast<decltype(&setenv)>(find_in("libc.so", "setenv"))(name, value, 1);
 }
 
 // Most processes have no such file, and should not pay for starting the heap.

@@ -93,8 +93,8 @@ Bytes Budget::limit(Bytes from_reserve, bool may_use_reserve) const {
   return saturating_sub(limits_.cap.bytes, may_use_reserve ? 0 : to_leave);
 }
 
-// The fast path reads no clock, so what it has granted is timed from when the request began to
-// wait.
+// With no shared limit the fast path reads no clock, so what it has granted is timed from when the
+// request began to wait.
 Load Budget::other_threads(TurnNumber turn) const {
   Load load = {.claimed = in_flight()};
   if (turn != kNotWaiting && steady_now() > std::max(due_, time_of(turn) + kTimeForRequest))
@@ -123,7 +123,7 @@ Budget::Offer Budget::offer(Charge charge, Growth growth, bool may_use_reserve,
           .limit = allowed};
 }
 
-void Budget::reserve(const Grant& grant, Bytes used, Bytes checked_up_to) {
+void Budget::reserve(const Grant& grant, Bytes used, Bytes checked_up_to, Bytes unmeasured) {
   set_aside_ += grant.set_aside;
   if (is_shared_ || !line_.empty()) {
     if (grant.set_aside) expect_answer_within(kTimeForRequest);
@@ -131,7 +131,7 @@ void Budget::reserve(const Grant& grant, Bytes used, Bytes checked_up_to) {
   }
   // The whole reserve is left out, since a handle that is destroyed gives its part back.
   if (line_.empty() && !share_->spans_users)
-    fast_path_limit_ = std::min(checked_up_to, limit(0, false));
+    fast_path_limit_ = std::min(checked_up_to, saturating_sub(limit(0, false), unmeasured));
 }
 
 bool Budget::stands(const Grant& grant, Charge charge) {

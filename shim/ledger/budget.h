@@ -82,10 +82,11 @@ class Budget {
   void close_fast_path_above(Bytes level) { fast_path_limit_ = std::min(fast_path_limit_, level); }
 
   // Otherwise: get an offer, reserve it, and under a shared limit see whether it stands, now that
-  // the others can see it. The fast path then serves levels up to `checked_up_to`.
+  // the others can see it. The fast path then serves levels up to `checked_up_to`, as long as they
+  // leave room for the overhead that is `unmeasured`.
   [[nodiscard]] Offer offer(Charge charge, Growth growth, bool may_use_reserve,
                             TurnNumber turn) const;
-  void reserve(const Grant& grant, Bytes used, Bytes checked_up_to);
+  void reserve(const Grant& grant, Bytes used, Bytes checked_up_to, Bytes unmeasured);
   [[nodiscard]] bool stands(const Grant& grant, Charge charge);
   // For a call that has been charged for `growth`, after announce() and before settle().
   [[nodiscard]] bool still_fits(Grant grant, Charge charge, Bytes growth) const;

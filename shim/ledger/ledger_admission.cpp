@@ -81,14 +81,13 @@ Grant Ledger::admit_slow_path(Request request, PoolId pool) {
   if (level > account.overhead.checked_up_to() && !was_checked) return {Verdict::new_peak};
   account.overhead.note_checked(level);
 
-  budget.reserve(grant, account.used(), account.overhead.checked_up_to());
+  budget.reserve(grant, account.used(), account.overhead.checked_up_to(),
+                 account.overhead.unmeasured());
   const auto stands = [&, made = grant] { return budget.stands(made, account.charge()); };
   if (budget.is_shared() &&
       !confirm_claim(account, stands, [&, made = grant] { budget.settle(made); }))
     return {Verdict::contended};
   budget.leave_line(request.turn);
-  if (const Bytes unmeasured = account.overhead.unmeasured())
-    budget.close_fast_path_above(saturating_sub(limit, unmeasured));
   grant.pool = pool;
   return grant;
 }

@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import pytest
 from support import CACHE, DIST, ROOT, run
 
 (OLD_GLIBC,) = CACHE.glob("toolchain/*/sysroot/lib64")
@@ -46,18 +47,55 @@ __attribute__((constructor)) static void use_libdl(void) {
   printf(" %d\\n", dlclose(libm));
 }
 """
+# glibc unloads a module, and libdl with it, once others have been used a few times.
 CONVERTING = """
 #include <iconv.h>
-int main(void) { iconv_open("MINE", "UTF-8"); return 0; }
+#include <stdlib.h>
+int main(void) {
+  int i;
+  iconv_close(iconv_open("MINE", "UTF-8"));
+  for (i = 0; i < 5; ++i) iconv_close(iconv_open("OTHER", "UTF-8"));
+  for (i = 0; i < 8; ++i) malloc(1 << 20); /* takes libdl's old address */
+  iconv_close(iconv_open("MINE", "UTF-8"));
+  return 0;
+}
 """
+CONVERTS = "int gconv(void) { return 0; }"
+PRINTING = """
+#include <stdio.h>
+#include <stdlib.h>
+int main(int count, char** words) { return puts(getenv(words[1])) < 0; }
+"""
+LIBRARY = DIST / "gpucap-hardware/lib/libgpucap.so"
+
+
+def compile_for_old_glibc(source, output, *options):
+    (compiler,) = CACHE.glob("toolchain/bin/*-conda-linux-gnu-gcc")
+    loader = f"-Wl,--dynamic-linker={OLD_LOADER}"
+    run(compiler, "-x", "c", "-", "-o", output, loader, *options, input=source)
+    return output
 
 
 def test_a_program_that_gets_libdl_only_later_runs_as_before(tmp_path):
-    (compiler,) = CACHE.glob("toolchain/bin/*-conda-linux-gnu-gcc")
-    build = [compiler, "-x", "c", "-", "-o"]
-    run(*build, tmp_path / "MINE.so", "-shared", "-fPIC", "-ldl", input=CONVERTER)
-    run(*build, tmp_path / "program", f"-Wl,--dynamic-linker={OLD_LOADER}", input=CONVERTING)
-    (tmp_path / "gconv-modules").write_text("module INTERNAL MINE// MINE 1\n")
+    compile_for_old_glibc(CONVERTER + CONVERTS, tmp_path / "MINE.so", "-shared", "-fPIC", "-ldl")
+    compile_for_old_glibc(CONVERTS, tmp_path / "OTHER.so", "-shared", "-fPIC")
+    program = compile_for_old_glibc(CONVERTING, tmp_path / "program")
+    modules = "module INTERNAL MINE// MINE 1\nmodule INTERNAL OTHER// OTHER 1\n"
+    (tmp_path / "gconv-modules").write_text(modules)
     env = {"LD_LIBRARY_PATH": OLD_GLIBC, "GCONV_PATH": tmp_path, "GPUCAP_FRACTION": 0.5}
-    for preload in "", DIST / "gpucap-hardware/lib/libgpucap.so":
-        assert run(tmp_path / "program", env={**env, "LD_PRELOAD": preload}) == "1 0 0\n"
+    for preload in "", LIBRARY:
+        assert run(program, env={**env, "LD_PRELOAD": preload}) == "1 0 0\n" * 2
+
+
+@pytest.mark.parametrize(
+    "setting, variable, value",
+    [
+        ({"GPUCAP_GROWTH": 1}, "TF_FORCE_GPU_ALLOW_GROWTH", "true"),
+        ({"GPUCAP_CONFIG": "gpucap.conf"}, "GPUCAP_CONFIG", "{folder}/gpucap.conf"),
+    ],
+)
+def test_a_program_without_libdl_passes_settings_on(tmp_path, setting, variable, value):
+    program = compile_for_old_glibc(PRINTING, tmp_path / "program")
+    (tmp_path / "gpucap.conf").write_text("GPUCAP_FRACTION = 0.5\n")
+    env = {"LD_LIBRARY_PATH": OLD_GLIBC, "LD_PRELOAD": LIBRARY, **setting}
+    assert run(program, variable, env=env, cwd=tmp_path) == value.format(folder=tmp_path) + "\n"

@@ -13,7 +13,7 @@ class SharedFastPath : public testing::Test {
   static constexpr Bytes kLimit = 4 * kGiB;
 
   // The first grant of the slow path opens the fast one.
-  void share_a_limit(bool spans_users = false) {
+  void share_a_limit(bool spans_users = false, Bytes unmeasured = 0) {
     auto share = std::make_unique<DeviceShare>();
     share->bounds = {{.cap = {kLimit, "test"}, .is_shared = true, .others = {&other}}};
     share->entries = {&own};
@@ -22,7 +22,7 @@ class SharedFastPath : public testing::Test {
     budget.set_limits({.total = 8 * kGiB, .cap = {}, .reserve = 0});
     budget.set_share(std::move(share));
     const Grant grant = budget.offer({}, {kMiB, kMiB}, false, kNotWaiting).grant;
-    budget.reserve(grant, 0, kLimit);
+    budget.reserve(grant, 0, kLimit, unmeasured);
     ASSERT_TRUE(budget.stands(grant, {}));
     budget.settle(grant);
     budget.publish({});
@@ -64,6 +64,13 @@ TEST_F(SharedFastPath, LeavesRoomForARequestThatWaits) {
   other.waits_until = steady_now() + 600'000;
   EXPECT_FALSE(budget.reserve_on_fast_path(0, 2 * kGiB));
   EXPECT_TRUE(budget.reserve_on_fast_path(0, kGiB));
+}
+
+TEST_F(SharedFastPath, LeavesRoomForOverheadThatIsNotYetMeasured) {
+  share_a_limit(/*spans_users=*/false, /*unmeasured=*/kGiB);
+  other.held = kGiB;
+  EXPECT_FALSE(budget.reserve_on_fast_path(0, 2 * kGiB + 1));
+  EXPECT_TRUE(budget.reserve_on_fast_path(0, 2 * kGiB));
 }
 
 TEST_F(SharedFastPath, NeverTrustsCopiesOfOtherUsersFigures) {

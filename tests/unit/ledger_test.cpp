@@ -65,6 +65,16 @@ TEST_F(LedgerTest, ARequestUnderWayCountsButADoomedOneDoesNot) {
   EXPECT_TRUE(take(kGiB, request(kGiB)));
 }
 
+TEST_F(LedgerTest, OverheadThatIsNotYetMeasuredCannotTakeTheReserve) {
+  configure(4 * kGiB, kGiB);
+  ASSERT_TRUE(take(kGiB, request(3 * kGiB)));
+  give(kGiB);
+  ledger.add_unmeasured(0, 400 * kMiB);
+  // This one is judged against the whole cap, which must not carry over to the next.
+  ASSERT_TRUE(take(kGiB, request(8 * kMiB, Kind::plain, true)));
+  EXPECT_EQ(ledger.admit(request(3000 * kMiB)).verdict, Verdict::measure_first);
+}
+
 TEST_F(LedgerTest, OnlyHandlesMayUseTheReserve) {
   configure(4 * kGiB, std::nullopt);
   EXPECT_FALSE(take(kGiB, request(3586 * kMiB)));
