@@ -82,10 +82,12 @@ def asking_for(resource, **fields):
     return container(resources={"limits": {resource: 1}}, **fields)
 
 
+PRELOAD = {"/etc/ld.so.preload": "ld.so.preload"}
+PRELOAD_WITH_HAMI = {"/.gpucap/lib/etc/ld.so.preload": "ld.so.preload-with-hami"}
+
+
 def preload_files(container):
-    return [
-        m["subPath"] for m in container["volumeMounts"] if m["mountPath"] == "/etc/ld.so.preload"
-    ]
+    return {m["mountPath"]: m["subPath"] for m in container["volumeMounts"] if "subPath" in m}
 
 
 @pytest.mark.parametrize(
@@ -109,8 +111,8 @@ def preload_files(container):
 )
 def test_which_containers_keep_hamis_library(cluster, main, scheduler, has_hami):
     admitted = cluster.admit(pod(LIMIT, main, schedulerName=scheduler))
-    expected = "ld.so.preload-with-hami" if has_hami else "ld.so.preload"
-    assert preload_files(admitted["spec"]["containers"][0]) == [expected]
+    expected = PRELOAD_WITH_HAMI if has_hami else PRELOAD
+    assert preload_files(admitted["spec"]["containers"][0]) == expected
     assert cluster.admit(copy_of(admitted, LIMIT))["spec"] == admitted["spec"]
 
 
@@ -201,9 +203,25 @@ def test_kais_isolator_may_mount_its_preload_file_after_the_policy_has_run(clust
         volumes=[{"name": "vgpu", "emptyDir": {}}],
     )
     wait_for(lambda: "/usr/local/vgpu" in str(cluster.admit(isolated)), "the other policy")
-    assert preload_files(cluster.admit(isolated)["spec"]["containers"][0]) == [
-        "ld.so.preload-with-hami"
-    ]
+    (main,) = cluster.admit(isolated)["spec"]["containers"]
+    assert preload_files(main) == PRELOAD | PRELOAD_WITH_HAMI
+
+
+def test_a_quota_from_a_later_mutation_holds(cluster):
+    """Policies run in the order of their names."""
+    default = "Object{metadata: Object.metadata{annotations: {'gpu-fraction': '0.25'}}}"
+    add_webhook(cluster, "quota-default", default, "Never", "ApplyConfiguration")
+
+    def admit(manifest):
+        manifest["metadata"]["labels"] = {"quota-default": "on"}
+        return cluster.admit(manifest)
+
+    wait_for(lambda: "annotations" in admit(pod())["metadata"], "the other policy")
+    assert quotas(admit(pod())) == {"main": "0.25"}
+    plain = yaml.safe_load((SHIPPED / "pod.yaml").read_text())
+    assert quotas(admit(plain)) == {"train": "0.25 and 4Gi"}
+    larger = cluster.admit(pod({"gpu-fraction": "0.9"}))
+    assert quotas(admit(copy_of(larger, None))) == {"main": "0.25"}
 
 
 def test_containers_from_a_later_mutation_come_under_the_quota(cluster):
@@ -308,6 +326,19 @@ def test_it_fits_a_resource_quota_and_a_limit_range_that_the_pod_just_fits(clust
     admitted = cluster.admit(asking(), "budget")
     assert admitted["status"]["qosClass"] == "Guaranteed"
     assert containers_of(admitted)[0]["resources"] == {"limits": amounts, "requests": amounts}
+
+
+@pytest.mark.parametrize("resource", ["gpu", "gpumem"])
+def test_a_limit_range_for_a_device_gives_the_installer_none(cluster, resource):
+    make_namespace(cluster, resource)
+    name = f"nvidia.com/{resource}"
+    spec = {"limits": [{"type": "Container", "max": {name: "2"}}]}
+    limit_range = {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "devices"}}
+    cluster.create({**limit_range, "spec": spec}, resource)
+    too_many = pod(None, container(resources={"limits": {name: 3}}))
+    wait_for(lambda: cluster.rejection(too_many, resource), "the LimitRange")
+    admitted = cluster.admit(pod(LIMIT, asking_for(name)), resource)
+    assert [c["resources"]["limits"][name] for c in containers_of(admitted)] == ["0", "1"]
 
 
 def test_a_best_effort_pod_stays_one(cluster):

@@ -1,11 +1,12 @@
 """Pods that really run, on one simulated card of 8 GiB."""
 
 import json
+import re
 
 import pytest
 import yaml
 from cluster import SHIPPED, recipe
-from images import OWN_PRELOAD
+from images import HAMIS_LIBRARY, OWN_PRELOAD
 from kubelet import RELEASE
 from pods import LIMIT, RESTRICTED, container, pod
 
@@ -196,6 +197,43 @@ def test_the_plain_manifests_quota_holds_beside_an_annotation(node):
         assert f"shared limit of {limit}" in node.log(f"both-{name}"), name
 
 
+def test_an_annotation_holds_where_the_manifest_has_no_quota_after_all(node):
+    settings = {"metadata": {"name": "unrelated"}, "data": {"TZ": "UTC"}}
+    node.cluster.create({"apiVersion": "v1", "kind": "ConfigMap", **settings})
+    absent = {"configMapKeyRef": {"name": "unrelated", "key": "QUOTAS", "optional": True}}
+    cases = {
+        "other-variables": {"env": [], "envFrom": [{"configMapRef": {"name": "unrelated"}}]},
+        "absent-key": {"env": [{"name": "QUOTAS", "valueFrom": absent}]},
+    }
+    for name, installer in cases.items():
+        manifest = plain_manifest(name, 8192, **installer)
+        manifest["metadata"]["annotations"] = {"gpu-fraction": "0.25"}
+        node.start(manifest)
+        node.release()
+        node.outcome(name)
+        assert "shared limit of 2.00 GiB (gpu-fraction=0.25)" in node.log(name), name
+
+
+def test_the_plain_manifests_mount_for_hami_wins_over_hamis_own(node):
+    manifest = plain_manifest("plain-hami", 8192)
+    comment = re.search(
+        r"mountPath: (\S+) and subPath: (\S+)\.", (SHIPPED / "pod.yaml").read_text()
+    )
+    (main,) = manifest["spec"]["containers"]
+    main["image"] = "localhost/job-with-hami:test"
+    main["volumeMounts"][-1].update(mountPath=comment[1], subPath=comment[2])
+    # It stands for the device plugin's, and comes last, where it would win at an equal path.
+    hamis = node.gpu / "ld.so.preload"
+    hamis.write_text(HAMIS_LIBRARY + "\n")
+    manifest["spec"]["volumes"].append({"name": "hami", "hostPath": {"path": str(hamis)}})
+    main["volumeMounts"].append({"name": "hami", "mountPath": "/etc/ld.so.preload"})
+    node.start(manifest)
+    node.release()
+    node.outcome("plain-hami")
+    log = node.log("plain-hami")
+    assert ANNOUNCEMENT in log and "shared limit of 4.00 GiB" in log
+
+
 def with_quotas(text):
     return [{"name": "QUOTAS", "value": text}]
 
@@ -225,6 +263,7 @@ def test_a_manifest_may_give_its_quota_in_a_containers_settings(node):
     node.release()
     node.outcome("in-settings")
     assert "of 4.00 GiB (GPUCAP_QUOTA=4Gi)" in node.log("in-settings")
+    assert "QUOTAS is not set" in node.log("in-settings", "gpucap-install")
 
 
 def test_init_containers_are_held_and_skipped_containers_are_not(node):

@@ -71,6 +71,7 @@ def test_a_misspelt_key_is_rejected(cluster):
         gpu-cap/limit GPUCAP_QUOTA gpucap"""
     list_keys = "gpucap.io/skip-containers gpucap-skip-containers gpucap.ld_preload_containers"
     entries = [(key, value) for key in quota_keys.split() for value in ("4Gi", "0.5")]
+    entries += [(key, "4Gi") for key in ("gpucap.io/vram", "gpucap.io/limt", "gpucaps/limit")]
     for key, value in entries + [(key, "main") for key in list_keys.split()]:
         for misspelt in pod({key: value}), pod(labels={key: value}):
             assert str(cluster.rejection(misspelt)).startswith(f"{key}: no such setting")

@@ -36,4 +36,5 @@ spec:
       volumeMounts:
         - {name: gpucap-quota, mountPath: /.gpucap/quota}
         - {name: gpucap-lib, mountPath: /.gpucap/lib, readOnly: true}
+        # Under HAMi, use mountPath: /.gpucap/lib/etc/ld.so.preload and subPath: ld.so.preload-with-hami.
         - {name: gpucap-lib, mountPath: /etc/ld.so.preload, subPath: ld.so.preload, readOnly: true}

@@ -9,7 +9,7 @@ admissionregistration.k8s.io/v1beta1
   "This cluster serves no MutatingAdmissionPolicy. It needs Kubernetes 1.36, or 1.34 with the feature gate "
   "MutatingAdmissionPolicy and the API admissionregistration.k8s.io/v1beta1 turned on. Without those, use the "
   "plain manifest, pod.yaml, which lies beside this chart. To render the chart with no cluster, add "
-  "--api-versions admissionregistration.k8s.io/v1/MutatingAdmissionPolicy") -}}
+  "--api-versions admissionregistration.k8s.io/v1/MutatingAdmissionPolicy, with v1beta1 for v1 before 1.36") -}}
 {{- end -}}
 {{- end -}}
 
@@ -26,16 +26,17 @@ admissionregistration.k8s.io/v1beta1
 {{/*
 CEL for whether `key` and `value` are meant as a setting of gpucap, right or wrong. That is any key under
 gpucap/, and these near misses: a list such as gpucap.io/skip-containers, a quota such as gpucap-memory
-if it is a number, and a bare gpucap if it can only be a size or a share. Others, such as gpucap: enabled,
-gpucap-quota: team-a or gpucapacity, are somebody's own.
+if it is a number, any other such as gpucap.io/vram if it is a size, and a bare gpucap if it can only be a
+size or a share. Others, such as gpucap: enabled, gpucap-quota: team-a or gpucapacity, are somebody's own.
 */}}
 {{- define "gpucap.isSetting" -}}
-{{- $prefix := "(?i)^(gpu-?cap([.][a-z0-9.-]+)?/|gpucap[._-])" -}}
+{{- $prefix := "(?i)^(gpu-?caps?([.][a-z0-9.-]+)?/|gpucap[._-])" -}}
 key.lowerAscii().startsWith('gpu') && (
   key.lowerAscii().startsWith('gpucap/') ||
   key.matches('{{ $prefix }}(skip|ld.?preload).?containers?$') ||
   key.matches('{{ $prefix }}(gpu.?)?(mem(ory)?.?)?(mem(ory)?|limit|fraction|quota)s?$') &&
     value.matches(r'^\W*[0-9]') ||
+  key.matches('{{ $prefix }}') && value.matches('(?i)^[0-9.]+ ?[MGT]i?B?$') ||
   key.lowerAscii() == 'gpucap' && value.matches('(?i)^([0-9.]+ ?([MGT]i?B?|%)|0?[.][0-9]+|[0-9]+/[0-9]+)$'))
 {{- end -}}
 

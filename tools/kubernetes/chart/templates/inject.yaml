@@ -17,13 +17,9 @@ spec:
     namespaceSelector: {{ toJson .Values.namespaceSelector }}
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  # Pods with no quota match too. A webhook may give them one, and only a policy that matched runs again.
   matchConditions:
     {{- include "gpucap.notMirrorPod" . | nindent 4 }}
-    - name: asks-for-a-quota
-      expression: >-
-        {{ include "gpucap.quotaKeys" . }}.exists(key,
-          object.metadata.?annotations[?key].hasValue() ||
-          key.startsWith('gpucap/') && object.metadata.?labels[?key].hasValue())
     - name: not-windows
       expression: >-
         !({{ include "gpucap.isWindows" "object.spec" }})
@@ -58,10 +54,11 @@ spec:
       expression: >-
         {'name': dyn('gpucap-lib'), 'mountPath': dyn('/etc/ld.so.preload'),
          'subPath': dyn('ld.so.preload'), 'readOnly': dyn(true)}
-    # This hides HAMi's file of the same name, so it lists HAMi's library too.
+    # This hides HAMi's mount of that file, so it lists HAMi's library too. Runtimes mount deeper paths later,
+    # but some mount equal ones in any order. So it goes through the installer's link to /etc.
     - name: preloadMountWithHami
       expression: >-
-        {'name': dyn('gpucap-lib'), 'mountPath': dyn('/etc/ld.so.preload'),
+        {'name': dyn('gpucap-lib'), 'mountPath': dyn('/.gpucap/lib/etc/ld.so.preload'),
          'subPath': dyn('ld.so.preload-with-hami'), 'readOnly': dyn(true)}
     # The entry of LD_PRELOAD for a container that needs its own /etc/ld.so.preload. Loading the library
     # would end a musl program. Only glibc expands $PLATFORM, so musl finds no such file and goes on.
@@ -111,12 +108,16 @@ spec:
           dyn({'name': 'QUOTAS', 'value': variables.quotaLines +
             (variables.keptEnv.exists(e, e.name == 'MANIFEST_QUOTAS') ? '\n$(MANIFEST_QUOTAS)' : '')})]
     # With the first container's resources, it passes the same LimitRange and ResourceQuota, and changes
-    # neither the pod's QoS class nor its total.
+    # neither the pod's QoS class nor its total. Where a LimitRange has given it a device, it asks for 0.
+    - name: copiedResources
+      expression: "['cpu', 'memory', 'ephemeral-storage']"
     - name: installerResources
       expression: >-
         dyn(object.spec.containers[0]).?resources.orValue({}).transformMap(
           kind, amounts, kind in ['requests', 'limits'],
-          amounts.transformMap(name, amount, name in ['cpu', 'memory', 'ephemeral-storage'], amount))
+          amounts.transformMap(name, amount,
+            name in variables.copiedResources || variables.oldInstaller.?resources[?kind][?name].hasValue(),
+            name in variables.copiedResources ? amount : dyn('0')))
     - name: installerIsNonRoot
       expression: object.spec.?securityContext.?runAsUser.orValue(1) != 0
 
@@ -180,6 +181,7 @@ spec:
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
+          size(variables.quotaKeys) == 0 ? [] :
           [JSONPatch{op: 'add', path: '/spec/volumes',
                      value: dyn(object.spec.?volumes.orValue([]).filter(v, !(v.name in variables.volumeNames))) +
                             variables.volumeNames.map(name, {'name': dyn(name), 'emptyDir': dyn({})})},
@@ -194,8 +196,7 @@ spec:
             value: c.name in variables.skipped ? c.mounts :
                    c.name in variables.needVariable ? c.mounts + variables.mounts :
                    c.name in variables.underHami ?
-                     c.mounts.filter(m, m.mountPath != '/etc/ld.so.preload') +
-                     variables.mounts + [variables.preloadMountWithHami] :
+                     c.mounts + variables.mounts + [variables.preloadMountWithHami] :
                    c.mounts + variables.mounts + [variables.preloadMount]}) +
 
           variables.containers.map(c, JSONPatch{op: 'add', path: c.path + '/env',
