@@ -29,7 +29,7 @@ tidy_sources() {
   while read -r file; do
     case $file in
       tests/packaging/nvidia_headers.cpp)
-        grep -q "$file" build/lint/compile_commands.json && echo "$file" ||
+        grep -q "$file" build/compile_commands.json && echo "$file" ||
           echo "skipped: $file needs the headers of NVIDIA's libraries, which the tests fetch" >&2
         ;;
       *.c | *.cc | *.cpp) echo "$file" ;;
@@ -41,6 +41,16 @@ tidy_sources() {
         fi
         ;;
     esac
+  done | sort -u
+}
+
+# Replaces each source by the build's unit that includes it, if there is one. Nearly all of
+# clang-tidy's time goes into the standard headers, which a unit reads once for a whole folder.
+tidy_units() {
+  local units file
+  mapfile -t units < <(grep -oP '"file": "\K.*/Unity/[^"]*' build/compile_commands.json)
+  while read -r file; do
+    grep -lF -m 1 "#include \"$ROOT/$file\"" "${units[@]}" </dev/null || echo "$file"
   done | sort -u
 }
 
@@ -69,11 +79,9 @@ lint() {
   printf %s "$python" | sed '/^tools\/selftest\//!d' | run_linter mypy || failed=1
 
   step "clang-tidy"
-  # Never built: it gives each file a compile command of its own.
-  configure build/lint -DGPUCAP_UNITY=OFF || return
   # shellcheck disable=SC2016  # the inner shell expands them
-  { tidy_sources <<<"$files" || true; } | xargs -r -d '\n' -n 1 -P "$JOBS" sh -c \
-    'out=$("$0" -p build/lint --quiet "$1" 2>&1) && echo "clean: $1" || { printf "%s\n" "$out"; exit 1; }' \
+  { tidy_sources <<<"$files" || true; } | tidy_units | xargs -r -d '\n' -n 1 -P "$JOBS" sh -c \
+    'out=$("$0" -p build --quiet "$1" 2>&1) && echo "clean: $1" || { printf "%s\n" "$out"; exit 1; }' \
     "$CACHE/linters/bin/clang-tidy" || failed=1
   ((failed == 0)) || echo "To mend formatting: $CACHE/linters/bin/clang-format -i FILE, or ruff format FILE from there"
   return $failed
