@@ -22,7 +22,7 @@ namespace {
 constexpr Millis kShortestPause = 25, kLongestPause = 500, kPausePerCost = 100;
 // The others sleep until they are woken. In case that fails, they check on the waiter that came
 // before them, and now and then look for themselves, more rarely the further back they are.
-constexpr Millis kCheckPerPlace = 100, kLookPerPlace = 2000, kLongestSleep = 10'000;
+constexpr Millis kCheckPerPlace = 100, kLookPerPlace = 3000, kLongestSleep = 10'000;
 // So many of them are told when they have moved up.
 constexpr std::size_t kNextInLine = 3;
 constexpr std::size_t kLongestName = 80;
