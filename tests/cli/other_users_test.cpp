@@ -1,4 +1,6 @@
 // ps, set and trim on a machine that root shares with two users, who have no names.
+#include <sched.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -8,6 +10,7 @@
 #include "base/proc_files.h"
 #include "base/text.h"
 #include "live.h"
+#include "share/folders.h"
 
 namespace cli {
 namespace {
@@ -16,10 +19,20 @@ namespace fs = std::filesystem;
 
 constexpr uid_t kFirst = 54321, kSecond = 54322;
 
+// No setting moves the machine's folder, and the real one must not be left to these users. Where
+// root cannot mount, it at least owns that folder.
+void use_a_private_machine_folder() {
+  const gpucap::Folder folder = gpucap::machine_folder();
+  close(gpucap::make_and_open(folder));
+  if (unshare(CLONE_NEWNS) == 0 && mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0)
+    mount("tmpfs", folder.path.c_str(), "tmpfs", 0, "mode=1777");
+}
+
 class OtherUsers : public testing::Test {
  protected:
   void SetUp() override {
     if (geteuid() != 0) GTEST_SKIP() << "only root can start a process as another user";
+    use_a_private_machine_folder();
     root_.set("GPUCAP_SHARED_DIR", root_.path("shared"));
     fs::create_directory(root_.path("shared"));
     chmod(root_.path("").c_str(), 01777);
