@@ -74,6 +74,7 @@ class Allocator::SlowPath {
 
   bool find_out_more() {
     const NoCancel no_cancel;
+    if (parts_.accounts.follow_machines_file()) return true;
     if (last_.verdict == Verdict::measure_first) {
       if (request_.measurements) step_aside(request_.measurements);
       ++request_.measurements;

@@ -21,6 +21,7 @@ struct Allocator {
   Log& log;
   CallSites& sites;
   Ledger& ledger;
+  Accounts& accounts;
   DeviceRegistry& registry;
   DriverPools& pools;
   OverheadMeter& meter;

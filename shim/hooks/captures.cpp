@@ -37,9 +37,10 @@ Status end_capture(Real<CUstream, CUgraph*> real, CUstream stream, CUgraph* out)
 }
 
 Status stream_destroy(Real<CUstream> real, CUstream stream) {
-  real.process().live_handles.remove(kStreamKind, reinterpret_cast<uint64_t>(stream));
-  real.process().queued_work.await_stream_queries();
-  return end(real.process(), stream, false, [&] { return real(stream); });
+  return real.process().overhead_calls.destroy(kStreamKind, stream, [&] {
+    real.process().queued_work.await_stream_queries();
+    return end(real.process(), stream, false, [&] { return real(stream); });
+  });
 }
 
 }  // namespace gpucap

@@ -63,6 +63,7 @@ Status Contexts::create(const char* api, int ordinal, CUcontext* out, bool prima
   }
   Failure failure = {.operation = Operation::context, .api = api, .action = "create a context"};
   if (device) failure.device = ordinal;
+  places.accounts.follow_machines_file();
   const bool shares =
       device && std::ranges::any_of(places.configuration.limits(), &Limit::is_shared);
   // Others must see what it claims, or what it waits for.

@@ -97,7 +97,8 @@ Status instantiate(Real<CUgraphExec*, CUgraph, Args...> real, CUgraphExec* out, 
 template <typename Graph>
 Status destroy_graph(Real<Graph> real, Graph graph) {
   real.process().graph_plans.assign(graph, nullptr);
-  return real(graph);
+  if constexpr (std::is_same_v<Graph, CUgraph>) return real(graph);
+  return real.process().overhead_calls.destroy(nullptr, graph, [&] { return real(graph); });
 }
 
 template <typename Module, typename... Args>
@@ -149,14 +150,15 @@ Status retry(Real<Args...> real, Args... args) {
   return real.process().overhead_calls.retry(real.name(), kCall, [&] { return real(args...); });
 }
 
-// A pool may shrink at a synchronisation, and those who share a limit cannot ask how far.
+// A pool may shrink at a synchronisation, and those who count this process cannot ask how far. Any
+// process may be counted, by another that has a quota.
 void update_pools(Process& process);
 
 template <typename... Args>
 Status synchronise(Real<Args...> real, Args... args) {
   const Status status = real(args...);
   if (status == CUDA_ERROR_OUT_OF_MEMORY) real.process().overhead_calls.report_wait(real.name());
-  if (status == CUDA_SUCCESS && real.process().ledger.shares_pools()) [[unlikely]]
+  if (status == CUDA_SUCCESS && real.process().ledger.has_pools()) [[unlikely]]
     update_pools(real.process());
   return status;
 }

@@ -150,18 +150,23 @@ Status OverheadCalls::look_up(const char* api, uint64_t symbol, const Call& call
   return status;
 }
 
-// The next module may get this one's handle.
-Status OverheadCalls::unload(const void* module, const Call& call) {
-  parts_.live_handles.remove(kModuleKind, reinterpret_cast<uint64_t>(module));
-  {
-    const Locked locked(lock_);
-    looked_up_ = {};
-  }
-  const Device* device = parts_.places.current_device();
+Status OverheadCalls::destroy(const char* what, const void* handle, const Call& call) {
+  const auto listed = parts_.live_handles.remove(what, reinterpret_cast<uint64_t>(handle));
+  const Device* device =
+      listed ? parts_.registry.find(listed->device) : parts_.places.current_device();
   if (!device) return call();
   Status status = CUDA_SUCCESS;
   parts_.growth.watch(*device, 0, [&] { status = call(); });
   return status;
+}
+
+// The next module may get this one's handle.
+Status OverheadCalls::unload(const void* module, const Call& call) {
+  {
+    const Locked locked(lock_);
+    looked_up_ = {};
+  }
+  return destroy(kModuleKind, module, call);
 }
 
 }  // namespace gpucap

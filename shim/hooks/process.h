@@ -62,8 +62,8 @@ struct Process {
   Profiler profiler{report_parts};
 
   Grants grants{report_parts, run_reporter, pool_reporter, profiler};
-  Allocator allocator{configuration, log,     sites,      ledger,   registry, pools, meter,
-                      growth,        callers, pool_floor, recovery, reporter, grants};
+  Allocator allocator{configuration, log,    sites,   ledger,     accounts, registry, pools,
+                      meter,         growth, callers, pool_floor, recovery, reporter, grants};
   ContextAccounts context_accounts{log,      sites, ledger,       live_handles,
                                    registry, meter, held_reserve, upkeep};
   Places places{configuration, registry, accounts, callers, run_reporter, context_accounts};

@@ -22,6 +22,7 @@ Status mem_create(Real<Handle*, size_t, const CUmemAllocationProp*, unsigned lon
   if (!device)
     return process.host_calls.after_allocating(real.name(), real(out, size, properties, flags),
                                                size);
+  if (!process.registry.has_context(device->ordinal)) process.accounts.follow_machines_file();
   // A released handle's value may be reused while its memory is still mapped, so it is not the key.
   const uint64_t key = process.ledger.draw_ticket();
   auto memory = std::make_shared<Physical>(process.ledger, key);

@@ -36,8 +36,10 @@ void Accounts::choose_cap(std::optional<int> ordinal, const CapSetting& cap) {
   parts_.membership.follow_limits();
 }
 
-void Accounts::follow_machines_file() {
-  if (parts_.configuration.follow_machines_file()) parts_.membership.follow_limits();
+bool Accounts::follow_machines_file() {
+  if (!parts_.configuration.follow_machines_file()) return false;
+  if (joined_.begun) parts_.membership.follow_limits();
+  return true;
 }
 
 DeviceLimits Accounts::limits_for(int ordinal, Bytes total) const {
@@ -92,7 +94,12 @@ void Accounts::refresh_quietly(const Device& device) {
 
 Bytes Accounts::visible_total(int ordinal) {
   const Device* device = parts_.registry.find(ordinal);
-  return device ? usage(*device).visible_total() : kHuge;
+  if (!device) return kHuge;
+  if (!parts_.registry.has_context(ordinal)) follow_machines_file();
+  // A cap that has come from another member ends with that one.
+  if (const Cap cap = usage(*device).cap; cap.kind == LimitKind::group && cap.variable.empty())
+    parts_.membership.refresh(RecordFile::Search::thorough);
+  return usage(*device).visible_total();
 }
 
 }  // namespace gpucap

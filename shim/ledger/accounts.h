@@ -27,7 +27,9 @@ class Accounts {
   [[nodiscard]] DeviceLimits limits_for(int ordinal, Bytes total) const;
   // As in Configuration. The next request meets the new limits.
   void choose_cap(std::optional<int> ordinal, const CapSetting& cap);
-  void follow_machines_file();
+  // The watcher calls this. It runs only beside a context, and stops when the process is stopped,
+  // so rare calls that depend on the quota do so too.
+  bool follow_machines_file();
   // For a process whose framework can release its cache instead. GPUCAP_HOLD keeps the reserve.
   void drop_default_reserve();
 

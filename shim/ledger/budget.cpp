@@ -16,7 +16,7 @@ bool binds_contexts(const DeviceShare::Bound& bound) {
 
 void Budget::set_limits(const DeviceLimits& limits) {
   limits_ = limits;
-  fast_path_limit_ = 0;
+  fast_path_limit_ = {};
   if (!share_->bounds.empty())
     limits_.cap = std::ranges::min_element(share_->bounds, is_lower, &DeviceShare::Bound::cap)->cap;
 }
@@ -119,19 +119,21 @@ Budget::Offer Budget::offer(Charge charge, Growth growth, bool may_use_reserve,
                     .may_use_reserve = may_use_reserve,
                     .verify_after_call = bytes < growth.most,
                     .set_aside = bytes},
-          .level = level,
+          .levels = {.own = level - theirs.claimed, .with_others = level},
           .limit = allowed};
 }
 
-void Budget::reserve(const Grant& grant, Bytes used, Bytes checked_up_to, Bytes unmeasured) {
+void Budget::reserve(const Grant& grant, Bytes used, Levels checked_up_to, Bytes unmeasured) {
   set_aside_ += grant.set_aside;
   if (is_shared_ || !line_.empty()) {
     if (grant.set_aside) expect_answer_within(kTimeForRequest);
     announce(used);
   }
   // The whole reserve is left out, since a handle that is destroyed gives its part back.
-  if (line_.empty() && !share_->spans_users)
-    fast_path_limit_ = std::min(checked_up_to, saturating_sub(limit(0, false), unmeasured));
+  if (!line_.empty() || share_->spans_users) return;
+  const Bytes most = saturating_sub(limit(0, false), unmeasured);
+  fast_path_limit_ = checked_up_to;
+  fast_path_limit_.lower_to({most, most});
 }
 
 bool Budget::stands(const Grant& grant, Charge charge) {
@@ -144,13 +146,13 @@ bool Budget::stands(const Grant& grant, Charge charge) {
 // claim, which would hold them up. All who wait in line are ahead of it.
 bool Budget::claim_on_fast_path(Bytes used, Bytes bytes) {
   const Bytes claim = used + in_flight() + bytes;
-  if (claim + others_last_claimed_ > fast_path_limit_) return false;
+  if (claim + others_last_claimed_ > fast_path_limit_.with_others) return false;
   set_aside_ += bytes;
   expect_answer_within(kTimeForRequest);
   announce(used);
   if (!share_->is_outdated()) {
     others_last_claimed_ = others(kNotWaiting).claimed;
-    if (claim + others_last_claimed_ <= fast_path_limit_) return true;
+    if (claim + others_last_claimed_ <= fast_path_limit_.with_others) return true;
   }
   set_aside_ -= bytes;
   announce(used);
@@ -199,7 +201,7 @@ bool Budget::context_stands(Bytes used) const {
 
 void Budget::wait_in_line(TurnNumber turn, Bytes bytes) {
   if (turn == kNotWaiting) return;
-  fast_path_limit_ = 0;
+  fast_path_limit_ = {};
   line_[turn] = bytes;
   publish_line();
 }

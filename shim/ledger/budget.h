@@ -12,6 +12,7 @@
 #include <map>
 #include <memory>
 
+#include "ledger/overhead.h"
 #include "ledger/pool.h"
 #include "ledger/usage.h"
 #include "share/device_share.h"
@@ -51,7 +52,7 @@ class Budget {
   // A grant that is not yet made.
   struct Offer {
     Grant grant;
-    Bytes level = 0;  // what would then be claimed of the limit, by all who share it
+    Levels levels = {};  // what would then be claimed of the limit
     Bytes limit = 0;
   };
   struct Figures {
@@ -74,19 +75,19 @@ class Budget {
 
   // For a request that stays below a level at which an earlier one was granted.
   bool reserve_on_fast_path(Bytes used, Bytes bytes) {
-    if (used + set_aside_ + bytes > fast_path_limit_ || *epoch_ != seen_epoch_) return false;
+    if (used + set_aside_ + bytes > fast_path_limit_.own || *epoch_ != seen_epoch_) return false;
     if (is_shared_) return claim_on_fast_path(used, bytes);
     set_aside_ += bytes;
     return true;
   }
-  void close_fast_path_above(Bytes level) { fast_path_limit_ = std::min(fast_path_limit_, level); }
+  void close_fast_path_above(Levels levels) { fast_path_limit_.lower_to(levels); }
 
   // Otherwise: get an offer, reserve it, and under a shared limit see whether it stands, now that
   // the others can see it. The fast path then serves levels up to `checked_up_to`, as long as they
   // leave room for the overhead that is `unmeasured`.
   [[nodiscard]] Offer offer(Charge charge, Growth growth, bool may_use_reserve,
                             TurnNumber turn) const;
-  void reserve(const Grant& grant, Bytes used, Bytes checked_up_to, Bytes unmeasured);
+  void reserve(const Grant& grant, Bytes used, Levels checked_up_to, Bytes unmeasured);
   [[nodiscard]] bool stands(const Grant& grant, Charge charge);
   // For a call that has been charged for `growth`, after announce() and before settle().
   [[nodiscard]] bool still_fits(Grant grant, Charge charge, Bytes growth) const;
@@ -121,7 +122,7 @@ class Budget {
   [[nodiscard]] Bytes limit(Bytes from_reserve, bool may_use_reserve) const;
 
   Bytes set_aside_ = 0;
-  Bytes fast_path_limit_ = 0;              // below this, skip the cap and measurement checks
+  Levels fast_path_limit_;                 // below this, skip the cap and measurement checks
   const record::Word* epoch_ = &kNoEpoch;  // of the record in which `gpucap set` gives a new cap
   uint64_t seen_epoch_ = 0;
   bool is_shared_ = false;

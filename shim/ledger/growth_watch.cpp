@@ -128,8 +128,8 @@ Bytes GrowthWatch::watch(const Device& device, Bytes usual, const std::function<
   }
 
   Bytes growth = 0, more = 0;
-  bool has_shrunk = false;
-  const Bytes overhead = ledger_.usage(device.ordinal).overhead;
+  bool must_show_drop = false;
+  const Usage earlier = ledger_.usage(device.ordinal);
   {
     const Locked locked(lock_);
     DeviceState& state = state_of(device);
@@ -137,7 +137,9 @@ Bytes GrowthWatch::watch(const Device& device, Bytes usual, const std::function<
     // A measurement inside the call has found that growth already.
     if (is_exact && !state.is_noisy() && state.measurement == measurements) {
       growth = saturating_sub(*after, *before);
-      has_shrunk = *after < *before;
+      // A drop is booked only once it is measured, and others may be counting on it.
+      state.since.given_back += saturating_sub(*before, *after);
+      must_show_drop = state.since.given_back > (earlier.is_shared ? 0 : kOverheadTolerance);
     } else {
       state.since.drift = saturating_sub(state.since.drift + *after, *before);
     }
@@ -147,8 +149,8 @@ Bytes GrowthWatch::watch(const Device& device, Bytes usual, const std::function<
   }
   if (growth) meter_.add_own_growth(device, growth);
   if (more) ledger_.add_unmeasured(device.ordinal, more);
-  measure_if_due(device, has_shrunk);
-  const Bytes found = saturating_sub(ledger_.usage(device.ordinal).overhead, overhead);
+  measure_if_due(device, must_show_drop);
+  const Bytes found = saturating_sub(ledger_.usage(device.ordinal).overhead, earlier.overhead);
   return std::min(found, saturating_sub(*after, *before));
 }
 

@@ -37,6 +37,7 @@ class GrowthWatch {
     struct {
       Bytes lowest_level = kHuge, largest_rise = 0;
       Bytes across_calls = 0;  // which is booked
+      Bytes given_back = 0;    // across calls too, which is not
       Bytes drift = 0;         // the net gain across calls on a device that does not stand still
       uint64_t calls = 0;
       bool has_changed = true;

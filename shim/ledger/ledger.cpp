@@ -87,7 +87,7 @@ void Ledger::cancel(Request request, Grant grant) {
   Account& account = *accounts_[request.device];
   account.budget.settle(grant);
   account.overhead.end_call();
-  account.overhead.forget_checks_above(account.peak + account.budget.others().held);
+  account.overhead.forget_checks_above({account.peak, account.peak + account.budget.others().held});
   account.budget.close_fast_path_above(account.overhead.checked_up_to());
   record(account);
 }
@@ -330,7 +330,7 @@ void Ledger::add_unmeasured(int device, Bytes bytes) {
   const Locked locked(lock_);
   Account& account = account_of(device);
   account.overhead.add_unmeasured(bytes);
-  if (bytes) account.budget.close_fast_path_above(0);
+  if (bytes) account.budget.close_fast_path_above({});
 }
 
 void Ledger::change_overhead(int device, void (Overhead::*change)(Bytes), Bytes bytes) {

@@ -104,8 +104,8 @@ class Ledger {
   std::vector<uint64_t> pools(int device);
   // What a trim of the device's pools would give back, at best.
   Bytes idle_pool_bytes(int device);
-  // Whether the process has had both a pool and a shared limit.
-  [[nodiscard]] bool shares_pools() const { return has_pools_ && has_shared_limit_; }
+  // Whether the process has ever had one.
+  [[nodiscard]] bool has_pools() const { return has_pools_; }
   uint64_t draw_ticket() { return ++tickets_; }
   void update_pool(uint64_t handle, PoolReading reading);
   // To destroy a pool: close, call the driver, then finish. It stays charged until its last block
@@ -191,7 +191,7 @@ class Ledger {
 
   SpinLock lock_;
   std::atomic<uint64_t> tickets_{0};
-  std::atomic<bool> has_pools_{false}, has_shared_limit_{false};
+  std::atomic<bool> has_pools_{false};
   FlatMap<Block> blocks_[3];   // by KeySpace
   FlatMap<PoolId> pool_ids_;   // by handle, until the pool is destroyed
   FlatMap<DriverPool> pools_;  // by id

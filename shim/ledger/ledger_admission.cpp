@@ -30,7 +30,6 @@ void Ledger::renew_share(Account& account) {
   if (look < account.latest_look) return;
   account.latest_look = look;
   account.budget.set_share(std::move(share));
-  if (account.budget.is_shared()) has_shared_limit_ = true;
   account.budget.publish_refusals(account.refusals);
   account.publish();
 }
@@ -68,18 +67,18 @@ Grant Ledger::admit_slow_path(Request request, PoolId pool) {
     growth.least = 0;
   }
 
-  auto [grant, level, limit] =
+  auto [grant, levels, limit] =
       budget.offer(account.charge(), growth, request.may_use_reserve(), request.turn);
   if (grant.verdict == Verdict::refused) return grant;
   budget.wait_in_line(request.turn, grant.set_aside);
   if (grant.verdict == Verdict::contended) return grant;
-  if (account.overhead.needs_measurement(level, limit, account.holdings.possibly_uncounted(),
+  if (account.overhead.needs_measurement(levels, limit, account.holdings.possibly_uncounted(),
                                          request.measurements)) {
     return {Verdict::measure_first};
   }
   const bool was_checked = request.measurements || request.device_was_checked;
-  if (level > account.overhead.checked_up_to() && !was_checked) return {Verdict::new_peak};
-  account.overhead.note_checked(level);
+  if (account.overhead.is_new_peak(levels) && !was_checked) return {Verdict::new_peak};
+  account.overhead.note_checked(levels);
 
   budget.reserve(grant, account.used(), account.overhead.checked_up_to(),
                  account.overhead.unmeasured());

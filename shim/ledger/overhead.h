@@ -21,6 +21,19 @@ inline constexpr int kMostMeasurements = 16;
 // before one fails.
 inline constexpr Bytes kOverheadTolerance = 32 * kMiB;
 
+// How high a request takes usage.
+struct Levels {
+  Bytes own = 0;
+  Bytes with_others = 0;  // who share a limit
+
+  void raise_to(Levels other) {
+    *this = {std::max(own, other.own), std::max(with_others, other.with_others)};
+  }
+  void lower_to(Levels other) {
+    *this = {std::min(own, other.own), std::min(with_others, other.with_others)};
+  }
+};
+
 // The books as they were just before the driver was asked for its figure.
 struct MeasurementStart {
   Bytes accounted;  // what the figure may include that is not overhead
@@ -99,27 +112,33 @@ class Overhead {
     unmeasured_ = saturating_sub(unmeasured_, saturating_sub(start.unmeasured, doubt));
   }
 
-  // Whether to measure before a request takes usage to `level`, even if the device shows no change.
-  // That happens at a new peak beyond halfway from the last measurement to the limit, so about ten
-  // times on the way there and never in a steady loop. It also happens if memory that may be
-  // uncounted would pass the limit.
-  [[nodiscard]] bool needs_measurement(Bytes level, Bytes limit, Bytes possibly_uncounted,
+  // Whether to measure before a request takes usage to `levels`, even if the device shows no
+  // change. That happens at a new peak beyond halfway from the last measurement to the limit, so
+  // about ten times on the way there and never in a steady loop. It also happens if memory that may
+  // be uncounted would pass the limit.
+  [[nodiscard]] bool needs_measurement(Levels levels, Bytes limit, Bytes possibly_uncounted,
                                        int measurements) const {
     possibly_uncounted += unmeasured_;
-    if (level <= checked_up_to_ && !possibly_uncounted) return false;
-    const bool past_halfway = level > checked_up_to_ && level > (last_measured_at_ + limit) / 2;
+    if (!is_new_peak(levels) && !possibly_uncounted) return false;
+    const Bytes level = levels.with_others;
+    const bool past_halfway = is_new_peak(levels) && level > (last_measured_at_ + limit) / 2;
     if (past_halfway && measurements == 0) return true;
     return level + possibly_uncounted > limit && measurements < kMostMeasurements;
   }
-  // The highest level at which a request has passed these checks.
-  void note_checked(Bytes level) { checked_up_to_ = std::max(checked_up_to_, level); }
+  // What the others once held must not hide a peak of the process's own.
+  [[nodiscard]] bool is_new_peak(Levels levels) const {
+    return levels.own > checked_up_to_.own || levels.with_others > checked_up_to_.with_others;
+  }
+  // The highest levels at which a request has passed these checks.
+  void note_checked(Levels levels) { checked_up_to_.raise_to(levels); }
   // For a request that has failed after all, which says nothing of the levels below its own.
-  void forget_checks_above(Bytes level) { checked_up_to_ = std::min(checked_up_to_, level); }
-  [[nodiscard]] Bytes checked_up_to() const { return checked_up_to_; }
+  void forget_checks_above(Levels levels) { checked_up_to_.lower_to(levels); }
+  [[nodiscard]] Levels checked_up_to() const { return checked_up_to_; }
 
  private:
   Bytes bytes_ = 0, of_handles_ = 0, granted_ = 0, unmeasured_ = 0;
-  Bytes checked_up_to_ = 0, last_measured_at_ = 0;
+  Levels checked_up_to_;
+  Bytes last_measured_at_ = 0;
   Bytes most_accounted_ = 0, least_accounted_ = 0;
   uint64_t changes_ = 0, calls_under_way_ = 0, measurements_under_way_ = 0;
   bool is_estimate_ = false, may_be_too_high_ = false;

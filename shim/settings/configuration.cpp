@@ -5,6 +5,7 @@
 
 #include <utility>
 
+#include "base/clock.h"
 #include "base/guards.h"
 #include "base/loader.h"
 #include "base/users.h"
@@ -119,13 +120,18 @@ bool Configuration::replace_machines_limits(const std::vector<Limit>& fresh) {
   return std::exchange(limits_, limits) != limits;
 }
 
-// An editor may empty the file before it writes it, so a context's quota changes only once the file
-// has been the same at two looks.
+// A file that is missing shows no age, so its edit is timed from the first look.
+bool Configuration::is_saved(uint64_t stamp) {
+  const Millis now = steady_now(), age = age_of_machines_file();
+  const Locked locked(lock_);
+  if (std::exchange(stamp_seen_, stamp) != stamp) edited_at_ = now - age;
+  return now - edited_at_ >= kTimeToSave;
+}
+
 bool Configuration::follow_machines_file() {
   const uint64_t stamp = stamp_of_machines_file();
-  const bool is_settled = stamp_seen_.exchange(stamp) == stamp || !is_fixed();
-  if (!is_settled || stamp_read_ == stamp || latest().root != stamp_of_root() ||
-      stamp_read_.exchange(stamp) == stamp)
+  if (stamp_read_ == stamp || (!is_saved(stamp) && is_fixed()) ||
+      latest().root != stamp_of_root() || stamp_read_.exchange(stamp) == stamp)
     return false;
   const NoCancel no_cancel;
   const NoFork no_fork;

@@ -57,6 +57,7 @@ class Configuration {
   };
 
   [[nodiscard]] const Version& latest() const { return *latest_.load(std::memory_order_acquire); }
+  bool is_saved(uint64_t stamp);
   bool replace_machines_limits(const std::vector<Limit>& fresh);
 
   std::atomic<const Version*> latest_{nullptr};
@@ -64,8 +65,10 @@ class Configuration {
   mutable SpinLock lock_;
   std::list<Version> versions_;  // other threads may still be using an older one
   std::vector<Limit> limits_;
-  // Of the machine's file: when it was last read, and when it was last looked at.
-  std::atomic<uint64_t> stamp_read_{0}, stamp_seen_{0};
+  // Of the machine's file: as it was last read, and as its latest edit has left it.
+  std::atomic<uint64_t> stamp_read_{0};
+  uint64_t stamp_seen_ = 0;
+  Millis edited_at_ = 0;
 };
 
 }  // namespace gpucap

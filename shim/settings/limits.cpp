@@ -37,6 +37,10 @@ Cap Limit::on(int ordinal, Bytes total, const Uuid* uuid) const {
   // To choose the whole device is to have no cap, and so no reserve to be held to.
   if (const Cap cap = chosen.on(ordinal, total); cap.is_set())
     result = cap.bytes < total ? cap : Cap{total, {}};
+  // So is a quota of the whole device. Under HAMi, though, the device may seem to be the limit's
+  // size.
+  if (kind == LimitKind::quota && giver != Giver::container && result.bytes >= total)
+    result = {total, {}};
   if (!mistake.empty()) result = {0, mistake + " is invalid"};
   if (uuid && std::ranges::count(barred_devices, *uuid))
     result = {.source = "the queue gave this job another GPU", .is_barred = true};

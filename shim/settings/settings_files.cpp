@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/hash.h"
 #include "base/proc_files.h"
@@ -107,6 +108,13 @@ uint64_t stamp_of_machines_file() {
   if (stat(kSystemSettingsFile, &info) != 0) return 0;
   return mix_hash(mix_hash(mix_hash(info.st_ino, info.st_size), info.st_ctim.tv_sec),
                   info.st_ctim.tv_nsec);
+}
+
+Millis age_of_machines_file() {
+  struct stat info = {};
+  if (stat(kSystemSettingsFile, &info) != 0) return 0;
+  return std::max<Millis>(
+      wall_now() - info.st_ctim.tv_sec * 1000 - info.st_ctim.tv_nsec / 1'000'000, 0);
 }
 
 Settings load_machines_settings() { return load_machines_settings(OwnNames()); }

@@ -76,7 +76,9 @@ class Membership {
                                                          const SeatedLimit& limit);
   DeviceShare::Bound bind(const SeatedLimit& limit, int ordinal,
                           std::span<const record::Slot* const> others);
-  void publish_size(const SeatedLimit& limit, int ordinal, const Cap& cap);
+  void add_sharers_elsewhere(const SeatedLimit& limit, const Uuid* scope,
+                             std::vector<Sharer>& sharers) const;
+  void publish_size(const SeatedLimit& limit, int ordinal, const Cap& in_force, const Cap& alone);
 
   const Configuration& configuration_;
   Log& log_;

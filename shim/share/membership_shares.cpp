@@ -49,18 +49,37 @@ void Membership::check_on_requests_in_flight() {
   }
 }
 
+// Adds those who are only in another folder, since the limit's own is full or has been emptied.
+void Membership::add_sharers_elsewhere(const SeatedLimit& each, const Uuid* scope,
+                                       std::vector<Sharer>& sharers) const {
+  std::set<uint64_t> counted;
+  for (const Sharer& sharer : sharers) counted.insert(sharer.slot->token);
+  for (const Seat& seat : seats_) {
+    const auto key = key_in(seat, each);
+    if (!key || &seat == each.seat) continue;
+    std::vector<const record::Slot*> missed = others_in(seat);
+    std::erase_if(missed, [&](const record::Slot* slot) { return counted.contains(slot->token); });
+    for (const Sharer& sharer : find_sharers(missed, *key, scope)) {
+      sharers.push_back(sharer);
+      counted.insert(sharer.slot->token);
+    }
+  }
+}
+
 DeviceShare::Bound Membership::bind(const SeatedLimit& each, int ordinal,
                                     std::span<const record::Slot* const> others) {
   const Limit& limit = each.limit;
   const record::DeviceEntry& own = devices_[ordinal];
   const Uuid* scope = scope_of(limit.kind, own.uuid);
-  const std::vector<Sharer> sharers = find_sharers(others, {each.name_key}, scope);
+  std::vector<Sharer> sharers = find_sharers(others, {each.name_key}, scope);
+  add_sharers_elsewhere(each, scope, sharers);
   const record::Override* override = nullptr;
   for (const auto& file : each.seat->files)
     override = find_override(file->header(), each.name_key, own.uuid, override);
 
   const Cap asked = limit.on(ordinal, own.total, &own.uuid);
   DeviceShare::Bound bound = {cap_in_force(asked, sharers, override, own.total), limit.is_shared()};
+  publish_size(each, ordinal, bound.cap, cap_in_force(asked, {}, override, own.total));
   bool members_disagree = false;
   for (const Sharer& sharer : sharers) {
     bound.others.push_back(sharer.device);
@@ -72,31 +91,25 @@ DeviceShare::Bound Membership::bind(const SeatedLimit& each, int ordinal,
                      "applies to all",
                      limit.name.c_str(), ordinal, format_size(bound.cap.bytes).c_str()));
   }
-  std::set<uint64_t> counted;
-  for (const Sharer& sharer : sharers) counted.insert(sharer.slot->token);
-  for (const Seat& seat : seats_) {
-    const auto key = key_in(seat, each);
-    if (!key || &seat == each.seat) continue;
-    std::vector<const record::Slot*> missed = others_in(seat);
-    std::erase_if(missed, [&](const record::Slot* slot) { return counted.contains(slot->token); });
-    for (const Sharer& sharer : find_sharers(missed, *key, scope)) {
-      bound.others.push_back(sharer.device);
-      counted.insert(sharer.slot->token);
-    }
-  }
   for (const record::DeviceEntry& device : devices_) {
     if (!scope && device.total && &device != &own) bound.others.push_back(&device);
   }
   return bound;
 }
 
-// Where a limit is not counted, nobody can work its size out, so the slot says it.
-void Membership::publish_size(const SeatedLimit& each, int ordinal, const Cap& cap) {
-  if (is_quota(cap.kind) || static_cast<size_t>(ordinal) >= record::kDevices) return;
+// Only the limit's own folder has what `gpucap set` gave, so the other slots say the size. Where
+// members read it, it is the size `alone`, or they would keep a dead member's lower cap alive.
+void Membership::publish_size(const SeatedLimit& each, int ordinal, const Cap& in_force,
+                              const Cap& alone) {
+  if (is_quota(alone.kind) || static_cast<size_t>(ordinal) >= record::kDevices) return;
   for (const Seat& seat : seats_) {
     if (&seat == each.seat || seat.files.empty()) continue;
+    const bool counts = key_in(seat, each).has_value();
+    const Bytes size = size_to_publish(counts ? alone : in_force);
     for (record::LimitEntry& entry : seat.files.back()->own().limits) {
-      if (entry.name_key == each.name_key) entry.size[ordinal] = size_to_publish(cap);
+      if (entry.name_key != each.name_key || entry.size[ordinal] == size) continue;
+      entry.size[ordinal] = size;
+      if (counts) seat.files.back()->note_change();
     }
   }
 }
@@ -140,7 +153,6 @@ std::unique_ptr<DeviceShare> Membership::share_of(int ordinal) {
                            : limit.joint_folder.empty() ? of_own_user
                                                         : others.size();
       share->bounds[i] = bind(limits_[i], ordinal, std::span(others).first(count));
-      publish_size(limits_[i], ordinal, share->bounds[i].cap);
     }
   }
   has_looked_.set(ordinal);

@@ -44,6 +44,14 @@ TEST(Set, OnlyACapBelowPresentUseTakesTheCacheBack) {
   EXPECT_TRUE(has(job.wait().out, "alloc 100: 0"));
 }
 
+TEST(Set, SaysWhatItDidToAJobThatGotNoContext) {
+  const Machine machine = bare_machine().set("GPUCAP_QUOTA", "1G");
+  const Process filler = start_job(machine, {}, {"alloc=724", "pause"});
+  const Process job = start_job(machine, {}, {"alloc=2", "pause"});
+  EXPECT_EQ(machine.bytes_of(job.pid()), 0U);
+  EXPECT_TRUE(has(set(machine, job, {"--limit=500M"}).out, "holds nothing on any device yet"));
+}
+
 TEST(Set, RaisesNoQuota) {
   const Machine machine = bare_machine();
   Process job = start_job(machine.with("GPUCAP_QUOTA", "2G"), {"--limit=1G"},

@@ -52,7 +52,9 @@ def test_ps_lists_a_running_job(prefix, tmp_path):
         stdout=subprocess.PIPE,
     ) as job:
         job.stdout.readline()
-        rows = json.loads(run(*QEMU, *state, prefix / "bin/gpucap", "ps", "--json"))
+        # The emulator tells the job a false start time, which ps must not hold against /proc's.
+        apart = "unshare", "--user", "--map-current-user", "--pid", "--fork", "--mount-proc"
+        rows = json.loads(run(*apart, *QEMU, *state, prefix / "bin/gpucap", "ps", "--json"))
         job.communicate(b"\n")
     (row,) = [row for row in rows if row["pid"] == job.pid]
     assert row["cap"] == 2 << 30 and row["used"] >= 1 << 30

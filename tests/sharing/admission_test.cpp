@@ -54,10 +54,49 @@ TEST(Admission, AJobThatReusesItsPoolRefusesNobody) {
 }
 
 TEST(Admission, WhatAPoolGivesBackAtASynchronisationIsTheOthers) {
+  for (const char* owners_quota : {"4G", ""}) {
+    const Machine machine = under_quota();
+    const Process idle = machine.with("GPUCAP_QUOTA", owners_quota).start([] {
+      fill_pool(3 * GiB, 0), pause_at("idle");
+    });
+    ASSERT_TRUE(idle.await("idle"));
+    EXPECT_EQ(Member(machine).take(3 * GiB), 0);
+  }
+}
+
+TEST(Admission, WhatDestroyedStreamsAndGraphsTookIsTheOthers) {
+  for (const char* cost : {"GPUSIM_STREAM_COST", "GPUSIM_GRAPH_COST"}) {
+    const Machine machine = under_quota().set(cost, "8M");
+    const Process idle = machine.start([] {
+      open_context();
+      CUgraph graph = nullptr;
+      OK(cuGraphCreate(&graph, 0));
+      std::vector<std::pair<CUstream, CUgraphExec>> made(127);
+      for (auto& [stream, executable] : made) {
+        OK(cuStreamCreate(&stream, 0));
+        OK(cuGraphInstantiateWithFlags(&executable, graph, 0));
+      }
+      for (const auto& [stream, executable] : made) {
+        OK(cuStreamDestroy(stream));
+        OK(cuGraphExecDestroy(executable));
+      }
+      pause_at("idle");
+    });
+    ASSERT_TRUE(idle.await("idle"));
+    EXPECT_GT(machine.card_peak(), GiB);
+    EXPECT_EQ(Member(machine).take(4 * GiB - 2 * kContext), 0) << cost;
+  }
+}
+
+TEST(Admission, WhatOthersOnceHeldDoesNotHideANewPeak) {
   const Machine machine = under_quota();
-  const Process idle = machine.start([] { fill_pool(3 * GiB, 0), pause_at("idle"); });
-  ASSERT_TRUE(idle.await("idle"));
-  EXPECT_EQ(Member(machine).take(3 * GiB), 0);
+  Member a(machine), b(machine);
+  EXPECT_EQ(b.take(3000 * MiB), 0);
+  EXPECT_EQ(a.take(100 * MiB), 0);
+  EXPECT_EQ(b.ask("give", 0), 0);
+  EXPECT_EQ(a.ask("grow", 1500 * MiB), 0);
+  EXPECT_EQ(a.take(3000 * MiB), kRefused);
+  EXPECT_EQ(a.take(2400 * MiB - 2 * kContext - 4 * MiB), 0);
 }
 
 // The device has no room for the first request, and takes its time to say so.

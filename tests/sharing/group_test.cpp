@@ -61,6 +61,14 @@ TEST(Group, TheLowestCapBindsWhoeverCameFirstAndGoesWithItsMember) {
   }
 }
 
+TEST(Group, TheDevicesSizeForgetsADeadMembersCap) {
+  const Machine machine = grouped();
+  Member low(machine), high(machine.with("GPUCAP_LIMIT", "4G"));
+  EXPECT_EQ(high.ask("size"), 2 * GiB);
+  low.kill();
+  EXPECT_EQ(high.ask("size"), 4 * GiB);
+}
+
 TEST(Group, ADeadMembersShareGoesToTheNextRequest) {
   const Machine machine = grouped();
   Member dying(machine), survivor(machine);

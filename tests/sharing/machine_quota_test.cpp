@@ -1,9 +1,11 @@
-// The quota of /etc/gpucap.conf. tests/server has the same with real users.
+// The quota of /etc/gpucap.conf, and the machine's folder. tests/server has the same with real
+// users.
 #include <nvml.h>
 
 #include <filesystem>
 
 #include "member.h"
+#include "published.h"
 
 namespace {
 
@@ -73,6 +75,41 @@ TEST_F(MachinesQuota, CountsAStoppedJobThroughALogout) {
   EXPECT_EQ(Member(machine_).take(GiB), kRefused);
 }
 
+class MachinesFolder : public MachinesQuota {
+ protected:
+  [[nodiscard]] Machine in_group(const char* cap) const {
+    edit("");
+    return machine_.with("GPUCAP_GROUP", "sweep").set("GPUCAP_LIMIT", cap);
+  }
+};
+
+TEST_F(MachinesFolder, GivesAGroupTheLowestCapOfItsLivingMembers) {
+  shell("cat /dev/zero >/dev/shm/filler");
+  Member low(in_group("2G")), high(in_group("4G")), third(in_group("4G"));
+  EXPECT_EQ(low.take(GiB), 0);
+  EXPECT_EQ(high.take(GiB), kRefused);
+  EXPECT_EQ(third.total(), 2 * GiB);
+  low.kill();
+  EXPECT_EQ(high.take(4 * GiB - 2 * kContext), 0);
+}
+
+TEST_F(MachinesFolder, KeepsACapThatWasGivenToAStoppedGroupThroughALogout) {
+  const Machine machine = in_group("4G");
+  Member stopped(machine);
+  EXPECT_EQ(stopped.take(GiB), 0);
+  stopped.stop();
+  const Outcome set = machine.without_gpucap().run([] {
+    using namespace gpucap;
+    const std::string folder = "/dev/shm/gpucap-0";
+    const uint64_t key = name_key_of({.kind = LimitKind::group, .name = "sweep"}, 0);
+    ASSERT_TRUE(cli::give_cap(*RecordFile::open({folder}).file, key, {std::nullopt, 2 * GiB}));
+    cli::repeat_in_machine_folder(listed_in(folder), {key});
+  });
+  ASSERT_TRUE(set.passed());
+  shell("rm -rf /dev/shm/*");
+  EXPECT_EQ(Member(machine).ask("free"), GiB - 2 * kContext);
+}
+
 TEST_F(MachinesQuota, AMistakeLeavesTheOtherLinesAndCostsOneLine) {
   for (const std::string mistake : {"GPUCAP_QUOTA_TOTAL = 20", "GPUCAP_QOUTA = 1G\nwhat?",
                                     "GPUCAP_LIMIT = lots", "GPUCAP_WAIT = soon"}) {
@@ -126,6 +163,25 @@ TEST_F(MachinesQuota, AnEditReachesRunningJobs) {
   edit("");
   ASSERT_TRUE(comes_to_see(8 * GiB));
   EXPECT_EQ(b.take(2 * GiB), 0);
+}
+
+TEST_F(MachinesQuota, AnEditReachesJobsWhoseWatcherDoesNotRun) {
+  edit("GPUCAP_QUOTA = 6G\n");
+  Member reset(machine_), asker(machine_), stopped(machine_), contextless(machine_, false);
+  EXPECT_EQ(reset.take(2 * GiB), 0);
+  EXPECT_EQ(reset.ask("reset") + asker.ask("reset"), 0);
+  EXPECT_EQ(contextless.ask("physical", 2 * MiB), 0);
+  stopped.stop();
+  sleep(1);  // for the watchers' last round
+  edit("GPUCAP_QUOTA = 2G\n");
+  sleep(1);  // for the time that an editor is given
+  EXPECT_EQ(asker.ask("size"), 2 * GiB);
+  EXPECT_EQ(reset.ask("context"), 0);
+  EXPECT_EQ(reset.take(2 * GiB), kRefused);
+  EXPECT_EQ(contextless.ask("physical", 2 * GiB), kRefused);
+  stopped.tell("take", 2 * GiB);
+  stopped.process.signal(SIGCONT);
+  EXPECT_EQ(stopped.answer(), kRefused);
 }
 
 void expect_nvml_shows(uint64_t total, uint64_t used) {

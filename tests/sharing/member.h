@@ -63,6 +63,17 @@ class Member {
       return status;
     }
     if (command == "give") return cuMemFree(blocks.at(argument));  // the blocks count from 0
+    if (command == "reset") return cuDevicePrimaryCtxReset(0);
+    if (CUmemGenericAllocationHandle memory = 0; command == "physical") {
+      CUmemAllocationProp properties = {};
+      properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+      properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+      cuInit(0);
+      return cuMemCreate(&memory, argument, &properties, 0);
+    }
+    if (command == "grow")
+      return gpusim_grow(0, static_cast<int64_t>(argument));  // as a launch may
+    if (command == "size") return cuDeviceTotalMem(&total, 0), static_cast<int64_t>(total);
     if (command == "become") return setuid(argument);
     if (command == "close") return close_range(200, ~0U, 0);
     while (command == "exhaust" && dup(STDIN_FILENO) >= 0) {

@@ -35,6 +35,14 @@ TEST(Quota, CountsProcessesThatHaveNoneButNeverStopsThem) {
   EXPECT_EQ(exempt.take(3 * GiB), 0);
 }
 
+TEST(Quota, OneOfTheWholeDeviceRefusesNothing) {
+  for (const char* quota : {"100%", "8G", "24G"}) {
+    Member member(Machine().set("GPUCAP_RESERVE", "").set("GPUCAP_QUOTA", quota));
+    EXPECT_EQ(member.take(8 * GiB - kContext), 0) << quota;
+    EXPECT_EQ(member.ask("managed", 4 * GiB), 0) << quota;
+  }
+}
+
 TEST(Quota, ALowerOneBindsOnlyTheProcessThatHasIt) {
   const Machine machine = under_quota();
   Member long_job(machine), modest(machine.with("GPUCAP_QUOTA", "1G"));

@@ -22,7 +22,7 @@ class SharedFastPath : public testing::Test {
     budget.set_limits({.total = 8 * kGiB, .cap = {}, .reserve = 0});
     budget.set_share(std::move(share));
     const Grant grant = budget.offer({}, {kMiB, kMiB}, false, kNotWaiting).grant;
-    budget.reserve(grant, 0, kLimit, unmeasured);
+    budget.reserve(grant, 0, {kLimit, kLimit}, unmeasured);
     ASSERT_TRUE(budget.stands(grant, {}));
     budget.settle(grant);
     budget.publish({});

@@ -29,4 +29,18 @@ bool give_cap(const RecordFile& file, std::uint64_t name_key, const CapSetting& 
   return add_override(header, given);
 }
 
+void repeat_in_machine_folder(const Slots& processes, record::Key key) {
+  const auto file = RecordFile::open(machine_folder()).file;
+  if (!file) return;
+  for (const auto& [process, device, size] : find_sharers(pointers_to(processes), key, nullptr)) {
+    for (record::Slot& slot : file->slots()) {
+      if (slot.token != process->token) continue;
+      for (record::LimitEntry& limit : slot.limits) {
+        if (limit.name_key == key.name) limit.size[device - process->devices] = size;
+      }
+    }
+  }
+  file->note_change();
+}
+
 }  // namespace gpucap::cli

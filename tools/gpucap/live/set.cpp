@@ -181,6 +181,7 @@ WorkDone change_cap(const Selection& target, const RecordFile& file, const CapSe
   std::vector<std::string> lines;
   std::set<Uuid> overfull;
   processes = target.processes_in(file);
+  repeat_in_machine_folder(processes, limit.key());
   for (const auto& [uuid, device] : standings(processes, limit.key())) {
     if (!selected.contains(uuid) || !device.cap) continue;
     const std::optional<Bytes> old = before[uuid].cap;
@@ -190,6 +191,8 @@ WorkDone change_cap(const Selection& target, const RecordFile& file, const CapSe
     std::ranges::move(lower_limits(processes, uuid, *device.cap), std::back_inserter(lines));
     if (device.used > *device.cap) overfull.insert(uuid);
   }
+  if (selected.empty())
+    lines.push_back(target.name() + " holds nothing on any device yet, and has the new cap on all");
   if (!overfull.empty())
     std::ranges::move(trim_to_fit(target, file, limit.key(), overfull), std::back_inserter(lines));
   return {.lines = lines};

@@ -26,18 +26,20 @@ record::Key spelt_out_key(const Limit& limit, const Folder& counted_in) {
           place_of(counted_in.key(), !limit.joint_folder.empty(), geteuid())};
 }
 
-void apply_sizes_in_force(const record::Header& header, Slots& slots) {
+void apply_sizes_in_force(const record::Header& header, Slots& slots, Folder::Use use) {
   const std::vector<const record::Slot*> all = pointers_to(slots);
-  std::map<std::pair<uint64_t, Uuid>, std::vector<Sharer>>
+  std::map<std::pair<record::Key, Uuid>, std::vector<Sharer>>
       groups;  // as they were before any change
   for (record::Slot& slot : slots) {
     for (record::LimitEntry& limit : slot.limits) {
       if (!limit.name_key) break;
-      if (limit.folder_key != record::Key::kThisFolder || is_quota(limit.kind)) continue;
+      const bool is_counted =
+          limit.folder_key == record::Key::kThisFolder || use == Folder::Use::machine;
+      if (!is_counted || is_quota(limit.kind)) continue;
       for (std::size_t ordinal = 0; ordinal < record::kDevices; ++ordinal) {
         const record::DeviceEntry& device = slot.devices[ordinal];
         if (!device.total) continue;
-        const auto [sharers, is_new] = groups.try_emplace({limit.name_key, device.uuid});
+        const auto [sharers, is_new] = groups.try_emplace({limit.key(), device.uuid});
         if (is_new && limit.kind == LimitKind::group)
           sharers->second = find_sharers(all, limit.key(), &device.uuid);
         const bool is_set = limit.size[ordinal] != record::kNoSize;
@@ -56,7 +58,7 @@ void apply_sizes_in_force(const record::Header& header, Slots& slots) {
 Slots copy_processes(const RecordCopy& record, const Folder& folder) {
   Slots slots;
   record.copy_living(record::Role::process, slots);
-  apply_sizes_in_force(record.header(), slots);
+  apply_sizes_in_force(record.header(), slots, folder.use);
   for (record::Slot& slot : slots) spell_out_keys(slot, folder);
   return slots;
 }

@@ -15,7 +15,8 @@ void spell_out_keys(record::Slot& slot, const Folder& folder);
 record::Key spelt_out_key(const Limit& limit, const Folder& counted_in);
 
 // Where a cap is counted, a slot has what its process asks for. This puts in what holds.
-void apply_sizes_in_force(const record::Header& header, Slots& slots);
+void apply_sizes_in_force(const record::Header& header, Slots& slots,
+                          Folder::Use use = Folder::Use::state);
 
 // The living processes of a record in that folder, with both done.
 Slots copy_processes(const RecordCopy& record, const Folder& folder);

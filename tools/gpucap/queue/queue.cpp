@@ -26,8 +26,6 @@ constexpr Millis kCheckPerPlace = 100, kLookPerPlace = 3000, kLongestSleep = 10'
 // So many of them are told when they have moved up.
 constexpr std::size_t kNextInLine = 3;
 constexpr std::size_t kLongestName = 80;
-// An editor may empty a file before it writes it.
-constexpr Millis kTimeToSave = 500;
 
 std::string doorbell_of(JobId id) { return fmt::format("{}-{}", id.uid, id.token); }
 
