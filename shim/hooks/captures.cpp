@@ -37,10 +37,11 @@ Status end_capture(Real<CUstream, CUgraph*> real, CUstream stream, CUgraph* out)
 }
 
 Status stream_destroy(Real<CUstream> real, CUstream stream) {
-  return real.process().overhead_calls.destroy(kStreamKind, stream, [&] {
-    real.process().queued_work.await_stream_queries();
-    return end(real.process(), stream, false, [&] { return real(stream); });
-  });
+  Process& process = real.process();
+  process.live_handles.remove(kStreamKind, reinterpret_cast<uint64_t>(stream));
+  process.queued_work.await_stream_queries();
+  return end(process, stream, false,
+             [&] { return process.overhead_calls.destroy([&] { return real(stream); }); });
 }
 
 }  // namespace gpucap

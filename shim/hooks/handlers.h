@@ -98,7 +98,7 @@ template <typename Graph>
 Status destroy_graph(Real<Graph> real, Graph graph) {
   real.process().graph_plans.assign(graph, nullptr);
   if constexpr (std::is_same_v<Graph, CUgraph>) return real(graph);
-  return real.process().overhead_calls.destroy(nullptr, graph, [&] { return real(graph); });
+  return real.process().overhead_calls.destroy([&] { return real(graph); });
 }
 
 template <typename Module, typename... Args>

@@ -150,23 +150,26 @@ Status OverheadCalls::look_up(const char* api, uint64_t symbol, const Call& call
   return status;
 }
 
-Status OverheadCalls::destroy(const char* what, const void* handle, const Call& call) {
-  const auto listed = parts_.live_handles.remove(what, reinterpret_cast<uint64_t>(handle));
-  const Device* device =
-      listed ? parts_.registry.find(listed->device) : parts_.places.current_device();
-  if (!device) return call();
+// The handle may be another device's than the current one.
+Status OverheadCalls::destroy(const Call& call) {
   Status status = CUDA_SUCCESS;
-  parts_.growth.watch(*device, 0, [&] { status = call(); });
+  std::function<void()> watched = [&] { status = call(); };
+  for (const Device* device : parts_.registry.devices_with_context())
+    watched = [this, device, inner = std::move(watched)] {
+      parts_.growth.watch(*device, 0, inner);
+    };
+  watched();
   return status;
 }
 
 // The next module may get this one's handle.
 Status OverheadCalls::unload(const void* module, const Call& call) {
+  parts_.live_handles.remove(kModuleKind, reinterpret_cast<uint64_t>(module));
   {
     const Locked locked(lock_);
     looked_up_ = {};
   }
-  return destroy(kModuleKind, module, call);
+  return destroy(call);
 }
 
 }  // namespace gpucap

@@ -49,8 +49,7 @@ class OverheadCalls {
   Status create(const char* api, const OverheadCall& kind, const char* what, const void* out,
                 const Call& call, const Undo& undo = {});
   // For a call that may give such memory back, which those who share a limit could not find out.
-  // `what` is null for a kind of handle that is not listed.
-  Status destroy(const char* what, const void* handle, const Call& call);
+  Status destroy(const Call& call);
   Status unload(const void* module, const Call& call);
 
   // These are for frequent calls, and measure nothing unless the call runs out of memory. For the

@@ -37,9 +37,9 @@ void Accounts::choose_cap(std::optional<int> ordinal, const CapSetting& cap) {
 }
 
 bool Accounts::follow_machines_file() {
-  if (!parts_.configuration.follow_machines_file()) return false;
-  if (joined_.begun) parts_.membership.follow_limits();
-  return true;
+  return parts_.configuration.follow_machines_file([this] {
+    if (joined_.begun) parts_.membership.follow_limits();
+  });
 }
 
 DeviceLimits Accounts::limits_for(int ordinal, Bytes total) const {

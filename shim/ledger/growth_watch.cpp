@@ -127,30 +127,28 @@ Bytes GrowthWatch::watch(const Device& device, Bytes usual, const std::function<
     return saturating_sub(ledger_.usage(device.ordinal).overhead, usage.overhead);
   }
 
-  Bytes growth = 0, more = 0;
-  bool must_show_drop = false;
-  const Usage earlier = ledger_.usage(device.ordinal);
+  Bytes growth = 0, drop = 0, more = 0;
+  const Bytes overhead = ledger_.usage(device.ordinal).overhead;
   {
     const Locked locked(lock_);
     DeviceState& state = state_of(device);
     ++state.since.calls;
     // A measurement inside the call has found that growth already.
     if (is_exact && !state.is_noisy() && state.measurement == measurements) {
-      growth = saturating_sub(*after, *before);
-      // A drop is booked only once it is measured, and others may be counting on it.
-      state.since.given_back += saturating_sub(*before, *after);
-      must_show_drop = state.since.given_back > (earlier.is_shared ? 0 : kOverheadTolerance);
+      growth = usual ? saturating_sub(*after, *before) : 0;
+      drop = saturating_sub(*before, *after);
     } else {
       state.since.drift = saturating_sub(state.since.drift + *after, *before);
     }
-    state.since.across_calls += growth;
+    state.since.across_calls += growth + drop;
     state.since.lowest_level += growth;
     more = state.note_level(*after);
   }
   if (growth) meter_.add_own_growth(device, growth);
+  if (drop) meter_.remove_own_drop(device, drop);
   if (more) ledger_.add_unmeasured(device.ordinal, more);
-  measure_if_due(device, must_show_drop);
-  const Bytes found = saturating_sub(ledger_.usage(device.ordinal).overhead, earlier.overhead);
+  measure_if_due(device);
+  const Bytes found = saturating_sub(ledger_.usage(device.ordinal).overhead, overhead);
   return std::min(found, saturating_sub(*after, *before));
 }
 

@@ -18,7 +18,7 @@ class GrowthWatch {
       : ledger_(ledger), registry_(registry), meter_(meter) {}
 
   // Makes `call`, and returns how much it is known to have taken. `usual` is what such a call is
-  // assumed to take where the device cannot tell.
+  // assumed to take where the device cannot tell, and 0 for one that only gives back.
   Bytes watch(const Device& device, Bytes usual, const std::function<void()>& call);
   // For what launches may have taken.
   void check(const Device& device);
@@ -36,8 +36,7 @@ class GrowthWatch {
     uint64_t measurement = 0;  // the number of the latest
     struct {
       Bytes lowest_level = kHuge, largest_rise = 0;
-      Bytes across_calls = 0;  // which is booked
-      Bytes given_back = 0;    // across calls too, which is not
+      Bytes across_calls = 0;  // the gains and drops, which are booked
       Bytes drift = 0;         // the net gain across calls on a device that does not stand still
       uint64_t calls = 0;
       bool has_changed = true;

@@ -8,10 +8,9 @@ void LiveHandles::add(const char* kind, uint64_t value, const Handle& handle) {
   if (!is_new) entry->second.bytes += handle.bytes;
 }
 
-std::optional<LiveHandles::Handle> LiveHandles::remove(const char* kind, uint64_t value) {
+void LiveHandles::remove(const char* kind, uint64_t value) {
   const std::lock_guard locked(mutex_);
-  const auto removed = handles_.extract({kind, value});
-  return removed ? std::optional(removed.mapped()) : std::nullopt;
+  handles_.erase({kind, value});
 }
 
 void LiveHandles::drop_context(uint64_t context_id) {

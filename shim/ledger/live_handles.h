@@ -30,7 +30,7 @@ class LiveHandles {
 
   // Adds to the size of a handle that is listed already.
   void add(const char* kind, uint64_t value, const Handle& handle);
-  std::optional<Handle> remove(const char* kind, uint64_t value);
+  void remove(const char* kind, uint64_t value);
   void drop_context(uint64_t context_id);
   std::vector<uint64_t> values(const char* kind, uint64_t context_id);
   SiteTotal total(const char* kind);

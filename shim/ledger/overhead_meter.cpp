@@ -42,6 +42,14 @@ void OverheadMeter::add_own_growth(const Device& device, Bytes bytes) {
   parts_.ledger.change_overhead(device.ordinal, &Overhead::add, bytes);
 }
 
+// It may have been a neighbour's, so it stays in doubt, and a large one waits for its measurement.
+void OverheadMeter::remove_own_drop(const Device& device, Bytes bytes) {
+  if (bytes >= kOverheadTolerance || parts_.ledger.usage(device.ordinal).overhead_is_estimate)
+    return;
+  parts_.ledger.add_unmeasured(device.ordinal, bytes);
+  parts_.ledger.change_overhead(device.ordinal, &Overhead::remove, bytes);
+}
+
 bool OverheadMeter::could_mistake_for_sibling(const Usage& usage) const {
   return parts_.identity.pid() == 1 && usage.unmeasured >= 2 * kOverheadTolerance &&
          !usage.overhead_is_estimate;

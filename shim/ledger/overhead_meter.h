@@ -42,6 +42,7 @@ class OverheadMeter {
   // For what the device has gained across one of the process's own calls. It is booked until the
   // next measurement.
   void add_own_growth(const Device& device, Bytes bytes);
+  void remove_own_drop(const Device& device, Bytes bytes);
   // Under a pid that others may share, several rises must not add up to the size of a context.
   [[nodiscard]] bool could_mistake_for_sibling(const Usage& usage) const;
   // Overhead is found only after it is taken, so it alone can take a process past its cap.

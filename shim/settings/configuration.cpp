@@ -68,7 +68,7 @@ bool Configuration::refresh() {
   fresh.root = stamp_of_root();
   if (known && known->entries == fresh.entries && known->visible_devices == fresh.visible_devices &&
       (known->user == fresh.user || known->root != fresh.root)) {
-    follow_machines_file();
+    follow_machines_file([] {});
     return false;
   }
   const NoCancel no_cancel;
@@ -111,32 +111,32 @@ std::vector<Limit> Configuration::limits() const {
   return limits;
 }
 
-bool Configuration::replace_machines_limits(const std::vector<Limit>& fresh) {
+bool Configuration::read_machines_limits() {
+  const NoFork no_fork;
+  const auto fresh = load_machines_limits();
+  if (!fresh) return false;
   const auto is_machines = [](const Limit& limit) { return limit.giver == Giver::machine; };
   const Locked locked(lock_);
   std::vector<Limit> limits = limits_;
   std::erase_if(limits, is_machines);
-  std::ranges::copy_if(fresh, std::back_inserter(limits), is_machines);
-  return std::exchange(limits_, limits) != limits;
+  std::ranges::copy_if(*fresh, std::back_inserter(limits), is_machines);
+  limits_ = std::move(limits);
+  return true;
 }
 
-// A file that is missing shows no age, so its edit is timed from the first look.
-bool Configuration::is_saved(uint64_t stamp) {
-  const Millis now = steady_now(), age = age_of_machines_file();
-  const Locked locked(lock_);
-  if (std::exchange(stamp_seen_, stamp) != stamp) edited_at_ = now - age;
-  return now - edited_at_ >= kTimeToSave;
-}
-
-bool Configuration::follow_machines_file() {
+// A thread waits only briefly for another that is at it, which may need its locks.
+bool Configuration::follow_machines_file(const std::function<void()>& apply) {
   const uint64_t stamp = stamp_of_machines_file();
-  if (stamp_read_ == stamp || (!is_saved(stamp) && is_fixed()) ||
-      latest().root != stamp_of_root() || stamp_read_.exchange(stamp) == stamp)
+  if (stamp_read_ == stamp || (is_fixed() && !is_machines_file_saved()) ||
+      latest().root != stamp_of_root())
     return false;
   const NoCancel no_cancel;
-  const NoFork no_fork;
-  const auto edited = load_machines_limits();
-  return edited && replace_machines_limits(*edited);
+  if (is_following_.exchange(true))
+    return wait_until(steady_now() + 1000, [&] { return !is_following_; });
+  const Finally finish([&] { is_following_ = false; });
+  if (read_machines_limits()) apply();
+  stamp_read_ = stamp;
+  return true;
 }
 
 void Configuration::follow_ray_share() {

@@ -29,9 +29,9 @@ class Configuration {
   [[nodiscard]] Cap cap_for(int ordinal, Bytes total) const {
     return lowest_cap(limits(), ordinal, total);
   }
-  // Takes up an edit of the machine's quotas. Returns whether they have changed. Unless the file
-  // has been edited, it only looks at its path.
-  bool follow_machines_file();
+  // Takes up an edit of the machine's quotas, and calls `apply`. Returns whether there was one.
+  // Unless the file has been edited, it only looks at its path.
+  bool follow_machines_file(const std::function<void()>& apply);
   // Takes up the share that a Ray worker has put into the environment. It holds, in forked
   // children too, until the next call.
   void follow_ray_share();
@@ -57,18 +57,15 @@ class Configuration {
   };
 
   [[nodiscard]] const Version& latest() const { return *latest_.load(std::memory_order_acquire); }
-  bool is_saved(uint64_t stamp);
-  bool replace_machines_limits(const std::vector<Limit>& fresh);
+  bool read_machines_limits();  // false if the file is broken
 
   std::atomic<const Version*> latest_{nullptr};
   std::atomic<bool>& fixed_;
   mutable SpinLock lock_;
   std::list<Version> versions_;  // other threads may still be using an older one
   std::vector<Limit> limits_;
-  // Of the machine's file: as it was last read, and as its latest edit has left it.
-  std::atomic<uint64_t> stamp_read_{0};
-  uint64_t stamp_seen_ = 0;
-  Millis edited_at_ = 0;
+  std::atomic<uint64_t> stamp_read_{0};  // of the machine's file
+  std::atomic<bool> is_following_{false};
 };
 
 }  // namespace gpucap

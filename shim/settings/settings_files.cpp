@@ -110,11 +110,14 @@ uint64_t stamp_of_machines_file() {
                   info.st_ctim.tv_nsec);
 }
 
-Millis age_of_machines_file() {
+// A removal shows in the time of the folder. A link that leads nowhere is a broken file.
+bool is_machines_file_saved() {
   struct stat info = {};
-  if (stat(kSystemSettingsFile, &info) != 0) return 0;
-  return std::max<Millis>(
-      wall_now() - info.st_ctim.tv_sec * 1000 - info.st_ctim.tv_nsec / 1'000'000, 0);
+  if (stat(kSystemSettingsFile, &info) != 0 &&
+      (lstat(kSystemSettingsFile, &info) == 0 || stat("/etc", &info) != 0))
+    return false;
+  const Millis changed = info.st_ctim.tv_sec * 1000 + info.st_ctim.tv_nsec / 1'000'000;
+  return std::abs(wall_now() - changed) >= kTimeToSave;  // the clock may have been put back
 }
 
 Settings load_machines_settings() { return load_machines_settings(OwnNames()); }

@@ -23,8 +23,7 @@ std::string path_from(const std::string& folder, const std::string& path);
 uint64_t stamp_of_machines_file();
 // An editor may empty or remove a file before it writes it, so an edit counts only at this age.
 inline constexpr Millis kTimeToSave = 400;
-// The time since it was last changed, or 0 if that is unknown.
-Millis age_of_machines_file();
+bool is_machines_file_saved();
 // What that file alone says to this user, or to one for whom those sections apply.
 Settings load_machines_settings();
 Settings load_machines_settings(const std::function<bool(const Section&)>& applies);

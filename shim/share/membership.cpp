@@ -220,24 +220,37 @@ std::string Membership::join(Seat& seat) {
   return {};
 }
 
-// A cap from `gpucap set` ends with the last member, and moves with the members to a new record.
-void Membership::announce(const Seat& seat) {
+// A cap from `gpucap set` ends with the last member.
+void Membership::drop_ended_overrides(const Seat& seat) const {
   const RecordFile& file = *seat.files.back();
   if (file.own().token) return;
   const uint64_t now = serial_now();
   file.reap(RecordFile::Search::quick, [&](const auto& slot) { return is_sharer(seat, slot); });
   for (const SeatedLimit& each : limits_) {
+    const record::Key key = key_in(seat, each).value_or(record::Key{each.name_key});
     const auto is_member = [&](const record::Slot& slot) {
-      return slot.token && entry_for(slot, {each.name_key});
+      return slot.token && entry_for(slot, key);
     };
     if (file.header().override_count() && std::ranges::none_of(file.slots(), is_member))
-      remove_overrides(file.header(), each.name_key, now);
+      remove_overrides(file.header(), override_key(key), now);
   }
+}
+
+// Until then it moves with the members to a new record, from a deleted one or the other folder's.
+void Membership::announce(const Seat& seat) const {
+  const RecordFile& file = *seat.files.back();
+  if (file.own().token) return;
   file.announce(head_.token);
-  for (const auto& deleted : std::span(seat.files).first(seat.files.size() - 1)) {
-    for (const record::Override& given : deleted->header().all_overrides) {
-      if (given.serial && std::ranges::count(limits_, given.name_key, &SeatedLimit::name_key))
-        add_override(file.header(), given);
+  for (const SeatedLimit& each : limits_) {
+    const auto key_of = [&](const Seat& in) {
+      return override_key(key_in(in, each).value_or(record::Key{each.name_key}));
+    };
+    for (const Seat& source : seats_) {
+      if (&source != &seat && !(key_in(source, each) && key_in(seat, each))) continue;
+      for (const auto& other : source.files) {
+        if (other.get() != &file)
+          copy_overrides(other->header(), key_of(source), file.header(), key_of(seat));
+      }
     }
   }
 }
@@ -279,6 +292,7 @@ void Membership::refresh(RecordFile::Search search) {
   }
   for (const auto& [seat, problem] : problems) warn_of(*seat, problem);
   if (!joined.empty()) republish();
+  for (const Seat* seat : joined) drop_ended_overrides(*seat);
   for (const Seat* seat : joined) announce(*seat);
 
   bool has_left_any = false;

@@ -63,7 +63,8 @@ class Membership {
   [[nodiscard]] bool must_join(const Seat& seat) const;
   std::string join(Seat& seat);  // returns the problem, if any
   void warn_of(Seat& seat, const std::string& problem);
-  void announce(const Seat& seat);
+  void drop_ended_overrides(const Seat& seat) const;
+  void announce(const Seat& seat) const;
   bool leave_deleted(Seat& seat);
   void write_limits(const Seat& seat, record::Slot& slot) const;
   void write_details(record::Slot& slot) const;
@@ -78,7 +79,7 @@ class Membership {
                           std::span<const record::Slot* const> others);
   void add_sharers_elsewhere(const SeatedLimit& limit, const Uuid* scope,
                              std::vector<Sharer>& sharers) const;
-  void publish_size(const SeatedLimit& limit, int ordinal, const Cap& in_force, const Cap& alone);
+  void publish_size(const SeatedLimit& limit, int ordinal, const Cap& cap);
 
   const Configuration& configuration_;
   Log& log_;

@@ -74,12 +74,16 @@ DeviceShare::Bound Membership::bind(const SeatedLimit& each, int ordinal,
   std::vector<Sharer> sharers = find_sharers(others, {each.name_key}, scope);
   add_sharers_elsewhere(each, scope, sharers);
   const record::Override* override = nullptr;
-  for (const auto& file : each.seat->files)
-    override = find_override(file->header(), each.name_key, own.uuid, override);
+  for (const Seat& seat : seats_) {
+    const auto key = &seat == each.seat ? record::Key{each.name_key} : key_in(seat, each);
+    if (!key) continue;
+    for (const auto& file : seat.files)
+      override = find_override(file->header(), override_key(*key), own.uuid, override);
+  }
 
   const Cap asked = limit.on(ordinal, own.total, &own.uuid);
   DeviceShare::Bound bound = {cap_in_force(asked, sharers, override, own.total), limit.is_shared()};
-  publish_size(each, ordinal, bound.cap, cap_in_force(asked, {}, override, own.total));
+  publish_size(each, ordinal, bound.cap);
   bool members_disagree = false;
   for (const Sharer& sharer : sharers) {
     bound.others.push_back(sharer.device);
@@ -97,19 +101,13 @@ DeviceShare::Bound Membership::bind(const SeatedLimit& each, int ordinal,
   return bound;
 }
 
-// Only the limit's own folder has what `gpucap set` gave, so the other slots say the size. Where
-// members read it, it is the size `alone`, or they would keep a dead member's lower cap alive.
-void Membership::publish_size(const SeatedLimit& each, int ordinal, const Cap& in_force,
-                              const Cap& alone) {
-  if (is_quota(alone.kind) || static_cast<size_t>(ordinal) >= record::kDevices) return;
+// Where a limit is not counted, nobody can work its size out, so the slot says it.
+void Membership::publish_size(const SeatedLimit& each, int ordinal, const Cap& cap) {
+  if (is_quota(cap.kind) || static_cast<size_t>(ordinal) >= record::kDevices) return;
   for (const Seat& seat : seats_) {
-    if (&seat == each.seat || seat.files.empty()) continue;
-    const bool counts = key_in(seat, each).has_value();
-    const Bytes size = size_to_publish(counts ? alone : in_force);
+    if (&seat == each.seat || key_in(seat, each) || seat.files.empty()) continue;
     for (record::LimitEntry& entry : seat.files.back()->own().limits) {
-      if (entry.name_key != each.name_key || entry.size[ordinal] == size) continue;
-      entry.size[ordinal] = size;
-      if (counts) seat.files.back()->note_change();
+      if (entry.name_key == each.name_key) entry.size[ordinal] = size_to_publish(cap);
     }
   }
 }

@@ -1,10 +1,15 @@
 #include "share/overrides.h"
 
 #include "base/clock.h"
+#include "base/hash.h"
 
 namespace gpucap {
 
 uint64_t serial_now() { return precise_now(CLOCK_REALTIME); }
+
+uint64_t override_key(record::Key key) {
+  return key.folder == record::Key::kThisFolder ? key.name : mix_hash(key.name, key.folder) | 1;
+}
 
 Bytes size_of(const record::Override& override, Bytes total) {
   const double share = std::min(static_cast<double>(override.share_in_billionths) / 1e9, 1.0);
@@ -48,6 +53,15 @@ bool add_override(record::Header& header, const record::Override& override) {
   }
   header.epoch.advance();
   return true;
+}
+
+void copy_overrides(const record::Header& from, uint64_t key_there, record::Header& header,
+                    uint64_t name_key) {
+  for (record::Override given : std::span(from.all_overrides, from.override_count())) {
+    if (!given.serial || given.name_key != key_there) continue;
+    given.name_key = name_key;
+    add_override(header, given);
+  }
 }
 
 void remove_overrides(record::Header& header, uint64_t name_key, uint64_t serial) {

@@ -59,8 +59,8 @@ struct LimitEntry {
   Giver giver;
   uint8_t spans_users;
   char name[kMaxGroupName + 1];
-  // By device, or kNoSize. In the limit's own folder, this is what the process's settings ask for.
-  // In a second one that counts it, `gpucap set` replaces that. Elsewhere it is the size in force.
+  // By device, or kNoSize. Where the limit is counted, this is what the process's own settings ask
+  // for. Elsewhere it is the size in force.
   Word size[kDevices];
 
   [[nodiscard]] Key key() const { return {name_key, folder_key}; }

@@ -65,9 +65,10 @@ TEST(Admission, WhatAPoolGivesBackAtASynchronisationIsTheOthers) {
 }
 
 TEST(Admission, WhatDestroyedStreamsAndGraphsTookIsTheOthers) {
-  for (const char* cost : {"GPUSIM_STREAM_COST", "GPUSIM_GRAPH_COST"}) {
+  for (const auto& [cost, owners_quota] :
+       {std::pair("GPUSIM_STREAM_COST", "4G"), {"GPUSIM_GRAPH_COST", ""}}) {
     const Machine machine = under_quota().set(cost, "8M");
-    const Process idle = machine.start([] {
+    const Process idle = machine.with("GPUCAP_QUOTA", owners_quota).start([] {
       open_context();
       CUgraph graph = nullptr;
       OK(cuGraphCreate(&graph, 0));
@@ -76,6 +77,7 @@ TEST(Admission, WhatDestroyedStreamsAndGraphsTookIsTheOthers) {
         OK(cuStreamCreate(&stream, 0));
         OK(cuGraphInstantiateWithFlags(&executable, graph, 0));
       }
+      OK(cuCtxSetCurrent(nullptr));
       for (const auto& [stream, executable] : made) {
         OK(cuStreamDestroy(stream));
         OK(cuGraphExecDestroy(executable));
@@ -86,6 +88,25 @@ TEST(Admission, WhatDestroyedStreamsAndGraphsTookIsTheOthers) {
     EXPECT_GT(machine.card_peak(), GiB);
     EXPECT_EQ(Member(machine).take(4 * GiB - 2 * kContext), 0) << cost;
   }
+}
+
+// Without NVML's figure for the process, nothing would correct that.
+TEST(Admission, WhatANeighbourTakesDuringADestroyIsNotCharged) {
+  const Machine machine = under_quota().set("GPUSIM_NVML", "no-usage");
+  Member neighbour(machine.without_gpucap());
+  Process job = machine.with("GPUSIM_TIMES", "cuStreamDestroy*=1000ms").start([] {
+    open_context();
+    CUstream stream = nullptr;
+    OK(cuStreamCreate(&stream, 0));
+    std::thread destroyer([&] { OK(cuStreamDestroy(stream)); });
+    EXPECT_TRUE(eventually([] { return gpusim_calls("cuStreamDestroy*") > 0; }));
+    pause_at("destroying");
+    destroyer.join();
+    EXPECT_EQ(take(3 * GiB), 0);
+  });
+  ASSERT_TRUE(job.await("destroying"));
+  EXPECT_EQ(neighbour.take(3 * GiB), 0);
+  EXPECT_TRUE(job.wait().passed());
 }
 
 TEST(Admission, WhatOthersOnceHeldDoesNotHideANewPeak) {

@@ -93,21 +93,29 @@ TEST_F(MachinesFolder, GivesAGroupTheLowestCapOfItsLivingMembers) {
   EXPECT_EQ(high.take(4 * GiB - 2 * kContext), 0);
 }
 
-TEST_F(MachinesFolder, KeepsACapThatWasGivenToAStoppedGroupThroughALogout) {
-  const Machine machine = in_group("4G");
-  Member stopped(machine);
-  EXPECT_EQ(stopped.take(GiB), 0);
-  stopped.stop();
-  const Outcome set = machine.without_gpucap().run([] {
-    using namespace gpucap;
-    const std::string folder = "/dev/shm/gpucap-0";
-    const uint64_t key = name_key_of({.kind = LimitKind::group, .name = "sweep"}, 0);
-    ASSERT_TRUE(cli::give_cap(*RecordFile::open({folder}).file, key, {std::nullopt, 2 * GiB}));
-    cli::repeat_in_machine_folder(listed_in(folder), {key});
-  });
-  ASSERT_TRUE(set.passed());
-  shell("rm -rf /dev/shm/*");
-  EXPECT_EQ(Member(machine).ask("free"), GiB - 2 * kContext);
+TEST_F(MachinesFolder, KeepsAStoppedGroupsNewCapThroughALogoutUntilItsLastMemberEnds) {
+  const Machine machine = in_group("4G").set("GPUSIM_DEVICES", "8G,8G");
+  for (const uint64_t cap : {2 * GiB, 6 * GiB}) {
+    Member stopped(machine);
+    EXPECT_EQ(stopped.total(), 4 * GiB);
+    stopped.stop();
+    const auto set = [](uint64_t bytes) {
+      using namespace gpucap;
+      const std::string folder = "/dev/shm/gpucap-0";
+      const auto file = RecordFile::open({folder}).file;
+      const uint64_t key = name_key_of({.kind = LimitKind::group, .name = "sweep"}, 0);
+      ASSERT_TRUE(cli::give_cap(*file, key, {std::nullopt, bytes}));
+      cli::repeat_in_machine_folder(*file, listed_in(folder), key);
+    };
+    ASSERT_TRUE(machine.without_gpucap().run(set, cap).passed());
+    shell("rm -rf /dev/shm/*");
+    Member newcomer(machine);
+    EXPECT_EQ(newcomer.ask("free"), cap - 2 * kContext);
+    stopped.kill();
+    EXPECT_EQ(newcomer.ask("context", 1), 0);
+    EXPECT_EQ(newcomer.total(), cap);
+    newcomer.kill();
+  }
 }
 
 TEST_F(MachinesQuota, AMistakeLeavesTheOtherLinesAndCostsOneLine) {
@@ -182,6 +190,25 @@ TEST_F(MachinesQuota, AnEditReachesJobsWhoseWatcherDoesNotRun) {
   stopped.tell("take", 2 * GiB);
   stopped.process.signal(SIGCONT);
   EXPECT_EQ(stopped.answer(), kRefused);
+}
+
+TEST_F(MachinesQuota, HoldsWhileAnEditorHasRemovedOrEmptiedItsFile) {
+  Member job(machine_), contextless(machine_, false);
+  EXPECT_EQ(contextless.ask("physical", 2 * MiB), 0);
+  const std::string path = machine_.path("etc/gpucap.conf");
+  for (const bool removes : {true, true, false}) {
+    usleep(500'000);  // Each save is one of its own.
+    const auto began = std::chrono::steady_clock::now();
+    removes ? void(std::filesystem::remove(path)) : edit("");
+    const auto answers = std::pair(job.take(4 * GiB), contextless.ask("physical", 4 * GiB));
+    edit("GPUCAP_QUOTA = 4G\n");
+    if (std::chrono::steady_clock::now() - began > std::chrono::milliseconds(350))
+      GTEST_SKIP() << "this machine is too busy to save a file in time";
+    EXPECT_EQ(answers.first, kRefused);
+    EXPECT_EQ(answers.second, kRefused);
+  }
+  std::filesystem::remove(path);
+  EXPECT_TRUE(eventually([&] { return contextless.ask("size") == 8 * GiB; }));
 }
 
 void expect_nvml_shows(uint64_t total, uint64_t used) {

@@ -137,8 +137,12 @@ Census take_census(const Settings& settings, std::set<std::int64_t> pids) {
   Collector collector;
   const Folder shared = shared_folder(settings), queue = queue_folder(settings);
   std::deque<Published> shown = collector.read_common(shared, shared.path == queue.path);
-  if (shared.path != queue.path)
-    std::ranges::move(collector.read_common(queue, true), std::back_inserter(shown));
+  // The machine's folder goes first, since it has a group's new cap even if the members are
+  // stopped.
+  if (shared.path != queue.path) {
+    const std::deque<Published> counted = collector.read_common(queue, true);
+    shown.insert(shown.begin(), counted.begin(), counted.end());
+  }
 
   for (const Published& process : shown) {
     if (process.who.local_pid) pids.insert(*process.who.local_pid);

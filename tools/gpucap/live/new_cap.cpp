@@ -5,42 +5,53 @@
 #include "share/overrides.h"
 
 namespace gpucap::cli {
+namespace {
 
-bool give_cap(const RecordFile& file, std::uint64_t name_key, const CapSetting& cap,
-              const Uuid& uuid, Bytes ceiling) {
+// Returns a serial that is later than any there.
+std::uint64_t drop_unused_overrides(const RecordFile& file) {
   record::Header& header = file.header();
   std::uint64_t serial = serial_now();
   for (const record::Override& earlier : header.all_overrides) {
     const std::uint64_t its_key = earlier.name_key;
     const auto is_under_it = [&](const record::Slot& slot) {
-      return slot.token && entry_for(slot, {its_key});
+      return slot.token && std::ranges::any_of(slot.limits_in_use(), [&](const auto& limit) {
+               return override_key(limit.key()) == its_key;
+             });
     };
     serial = std::max(serial, earlier.serial + 1);  // in case the clock has been put back
     if (its_key && std::ranges::none_of(file.slots(), is_under_it))
       remove_overrides(header, its_key, serial);
   }
+  return serial;
+}
+
+}  // namespace
+
+bool give_cap(const RecordFile& file, std::uint64_t name_key, const CapSetting& cap,
+              const Uuid& uuid, Bytes ceiling) {
   record::Override given = {};
   given.name_key = name_key;
-  given.serial = serial;
+  given.serial = drop_unused_overrides(file);
   given.uuid = uuid;
   given.bytes = cap.limit.value_or(0);
   given.share_in_billionths = static_cast<std::uint64_t>(std::ceil(cap.fraction.value_or(0) * 1e9));
   given.ceiling = ceiling;
-  return add_override(header, given);
+  return add_override(file.header(), given);
 }
 
-void repeat_in_machine_folder(const Slots& processes, record::Key key) {
-  const auto file = RecordFile::open(machine_folder()).file;
-  if (!file) return;
-  for (const auto& [process, device, size] : find_sharers(pointers_to(processes), key, nullptr)) {
-    for (record::Slot& slot : file->slots()) {
-      if (slot.token != process->token) continue;
-      for (record::LimitEntry& limit : slot.limits) {
-        if (limit.name_key == key.name) limit.size[device - process->devices] = size;
-      }
-    }
+void repeat_in_machine_folder(const RecordFile& file, const Slots& members,
+                              std::uint64_t name_key) {
+  const auto second = RecordFile::open(machine_folder()).file;
+  if (!second) return;
+  for (const record::Slot& slot : second->slots()) {
+    const auto limits = slot.limits_in_use();
+    const auto limit = std::ranges::find(limits, name_key, &record::LimitEntry::name_key);
+    if (limit == limits.end() || limit->kind != LimitKind::group ||
+        !std::ranges::count(members, slot.token, &record::Slot::token))
+      continue;
+    drop_unused_overrides(*second);
+    return copy_overrides(file.header(), name_key, second->header(), override_key(limit->key()));
   }
-  file->note_change();
 }
 
 }  // namespace gpucap::cli

@@ -11,8 +11,7 @@ namespace gpucap::cli {
 bool give_cap(const RecordFile& file, std::uint64_t name_key, const CapSetting& cap,
               const Uuid& uuid = {}, Bytes ceiling = 0);
 
-// Puts the size that these processes now have into their slots in the machine's folder. They do
-// that too, but not while they are stopped, and the state folder may be emptied meanwhile.
-void repeat_in_machine_folder(const Slots& processes, record::Key key);
+// Copies what a group has been given to the other folder that counts it, if there is one.
+void repeat_in_machine_folder(const RecordFile& file, const Slots& members, std::uint64_t name_key);
 
 }  // namespace gpucap::cli

@@ -176,12 +176,12 @@ WorkDone change_cap(const Selection& target, const RecordFile& file, const CapSe
     if (!give_cap(file, limit.name_key, cap, uuid, ceiling))
       throw CommandError(kFailed, fmt::format("{} caps have been set already", record::kOverrides));
   }
+  repeat_in_machine_folder(file, processes, limit.name_key);
 
   // Read back, so that what is printed is what the processes will see.
   std::vector<std::string> lines;
   std::set<Uuid> overfull;
   processes = target.processes_in(file);
-  repeat_in_machine_folder(processes, limit.key());
   for (const auto& [uuid, device] : standings(processes, limit.key())) {
     if (!selected.contains(uuid) || !device.cap) continue;
     const std::optional<Bytes> old = before[uuid].cap;

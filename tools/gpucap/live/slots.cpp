@@ -47,9 +47,9 @@ void apply_sizes_in_force(const record::Header& header, Slots& slots, Folder::Us
                            .source = is_set ? "its slot" : "",
                            .kind = limit.kind,
                            .giver = limit.giver};
-        limit.size[ordinal] = size_to_publish(
-            cap_in_force(asked, sharers->second, find_override(header, limit.name_key, device.uuid),
-                         device.total.bytes()));
+        limit.size[ordinal] = size_to_publish(cap_in_force(
+            asked, sharers->second, find_override(header, override_key(limit.key()), device.uuid),
+            device.total.bytes()));
       }
     }
   }
