@@ -96,9 +96,11 @@ Bytes Accounts::visible_total(int ordinal) {
   const Device* device = parts_.registry.find(ordinal);
   if (!device) return kHuge;
   if (!parts_.registry.has_context(ordinal)) follow_machines_file();
-  // A cap that has come from another member ends with that one.
-  if (const Cap cap = usage(*device).cap; cap.kind == LimitKind::group && cap.variable.empty())
-    parts_.membership.refresh(RecordFile::Search::thorough);
+  const Usage known = usage(*device);
+  if (known.cap.kind != LimitKind::group || !known.cap.variable.empty())
+    return known.visible_total();
+  // The cap may be another member's, and that one may have died.
+  parts_.membership.refresh(RecordFile::Search::thorough);
   return usage(*device).visible_total();
 }
 

@@ -129,8 +129,8 @@ void Budget::reserve(const Grant& grant, Bytes used, Levels checked_up_to, Bytes
     if (grant.set_aside) expect_answer_within(kTimeForRequest);
     announce(used);
   }
-  // The whole reserve is left out, since a handle that is destroyed gives its part back.
   if (!line_.empty() || share_->spans_users) return;
+  // The whole reserve is left out, since a handle that is destroyed gives its part back.
   const Bytes most = saturating_sub(limit(0, false), unmeasured);
   fast_path_limit_ = checked_up_to;
   fast_path_limit_.lower_to({most, most});

@@ -42,7 +42,8 @@ void OverheadMeter::add_own_growth(const Device& device, Bytes bytes) {
   parts_.ledger.change_overhead(device.ordinal, &Overhead::add, bytes);
 }
 
-// It may have been a neighbour's, so it stays in doubt, and a large one waits for its measurement.
+// For what the device has lost across one of the process's own calls. A neighbour may have freed
+// it, so a small drop is booked but also counts as unmeasured, and a large one waits for NVML.
 void OverheadMeter::remove_own_drop(const Device& device, Bytes bytes) {
   if (bytes >= kOverheadTolerance || parts_.ledger.usage(device.ordinal).overhead_is_estimate)
     return;

@@ -124,7 +124,8 @@ bool Configuration::read_machines_limits() {
   return true;
 }
 
-// A thread waits only briefly for another that is at it, which may need its locks.
+// One thread reads the file. The others wait for it only briefly, since they may hold a lock that
+// it needs.
 bool Configuration::follow_machines_file(const std::function<void()>& apply) {
   const uint64_t stamp = stamp_of_machines_file();
   if (stamp_read_ == stamp || (is_fixed() && !is_machines_file_saved()) ||

@@ -37,8 +37,8 @@ Cap Limit::on(int ordinal, Bytes total, const Uuid* uuid) const {
   // To choose the whole device is to have no cap, and so no reserve to be held to.
   if (const Cap cap = chosen.on(ordinal, total); cap.is_set())
     result = cap.bytes < total ? cap : Cap{total, {}};
-  // So is a quota of the whole device. Under HAMi, though, the device may seem to be the limit's
-  // size.
+  // A quota of the whole device is no cap either. A container's limit stays one, since HAMi may
+  // report that limit as the device's size.
   if (kind == LimitKind::quota && giver != Giver::container && result.bytes >= total)
     result = {total, {}};
   if (!mistake.empty()) result = {0, mistake + " is invalid"};
