@@ -115,12 +115,8 @@ bool Configuration::read_machines_limits() {
   const NoFork no_fork;
   const auto fresh = load_machines_limits();
   if (!fresh) return false;
-  const auto is_machines = [](const Limit& limit) { return limit.giver == Giver::machine; };
   const Locked locked(lock_);
-  std::vector<Limit> limits = limits_;
-  std::erase_if(limits, is_machines);
-  std::ranges::copy_if(*fresh, std::back_inserter(limits), is_machines);
-  limits_ = std::move(limits);
+  limits_ = with_machines_limits(limits_, *fresh);
   return true;
 }
 

@@ -57,6 +57,14 @@ bool has_machines_quota(const std::vector<Limit>& limits) {
   });
 }
 
+std::vector<Limit> with_machines_limits(std::vector<Limit> limits,
+                                        const std::vector<Limit>& edited) {
+  const auto is_machines = [](const Limit& limit) { return limit.giver == Giver::machine; };
+  std::erase_if(limits, is_machines);
+  std::ranges::copy_if(edited, std::back_inserter(limits), is_machines);
+  return limits;
+}
+
 Cap lowest_cap(const std::vector<Limit>& limits, int ordinal, Bytes total) {
   Cap lowest{total, {}};
   for (const Limit& limit : limits) lowest = std::min(lowest, limit.on(ordinal, total), is_lower);

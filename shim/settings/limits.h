@@ -109,6 +109,9 @@ Cap lowest_cap(const std::vector<Limit>& limits, int ordinal, Bytes total);
 
 // Whether a quota of /etc/gpucap.conf holds anything back.
 bool has_machines_quota(const std::vector<Limit>& limits);
+// `limits`, with those from /etc/gpucap.conf as they are in `edited`.
+std::vector<Limit> with_machines_limits(std::vector<Limit> limits,
+                                        const std::vector<Limit>& edited);
 
 // A limit, and what the others who share it hold.
 struct LimitUse {

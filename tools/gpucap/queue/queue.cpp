@@ -64,11 +64,8 @@ class Waiter {
       ticket_.renew(kTimeToSave);
       pause_for(kTimeToSave * 1000);
     }
-    const auto edited = load_machines_limits();
-    if (!edited) return;
-    const auto is_machines = [](const Limit& limit) { return limit.giver == Giver::machine; };
-    std::erase_if(settings_.limits, is_machines);
-    std::ranges::copy_if(*edited, std::back_inserter(settings_.limits), is_machines);
+    if (const auto edited = load_machines_limits())
+      settings_.limits = with_machines_limits(settings_.limits, *edited);
   }
 
   // `gpucap set` may have changed a group's cap too.
