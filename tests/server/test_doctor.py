@@ -17,6 +17,14 @@ def test_a_mistake_in_someone_elses_section(server):
     assert "/etc/gpucap.conf:3" in findings(server, "root")
 
 
+@pytest.mark.parametrize("whole", ["100%", "1T"])
+def test_a_quota_of_the_whole_device_is_no_fault(server, whole):
+    server.configure(f"GPUCAP_QUOTA = 50%\n[user root]\nGPUCAP_QUOTA = {whole}\n")
+    assert "would have a whole GPU" in server.run("root", "gpucap doctor")
+    assert "would be capped" in server.run("root", "gpucap doctor --fraction 0.5")
+    assert "would be capped" in server.run("user1", "gpucap doctor")
+
+
 def test_a_wrong_path_to_the_library(server):
     server.run("root", "sed -i s,/usr/lib/,/usr/local/lib/, /etc/ld.so.preload")
     try:

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <gpucap.h>
 
+#include <algorithm>
 #include <array>
 
 #include "doctor/checks.h"
@@ -57,17 +58,26 @@ void prove_cap(Checklist& list, const Probe& probe, const std::string& topic,
             "take any other GPU interposer out of LD_PRELOAD, and check that /tmp is writable");
 }
 
-void check_cap(Checklist& list, const Probe& probe, int device, const std::string& name) {
+// Returns whether the machine's quota gives this user the whole device.
+bool check_cap(Checklist& list, const Probe& probe, const Settings& settings, int device,
+               const std::string& name) {
   const std::string topic = fmt::format("GPU {}", device);
   if (const int status = probe.enter(device); status != CUDA_SUCCESS) {
-    if (is_used_up(list, probe, topic)) return;
-    return probe.fail(list, topic, name + " gave no context: " + probe.status_name(status),
-                      "see who holds it with gpucap ps, and its compute mode with nvidia-smi");
+    if (!is_used_up(list, probe, topic)) {
+      probe.fail(list, topic, name + " gave no context: " + probe.status_name(status),
+                 "see who holds it with gpucap ps, and its compute mode with nvidia-smi");
+    }
+    return false;
   }
   gpucap_usage usage{};
+  bool is_given_whole = false;
   if (gpucap_get_usage(device, &usage) != GPUCAP_OK) {
     list.fail(topic, name + " is not watched by gpucap",
               "take any other GPU interposer out of LD_PRELOAD");
+  } else if (usage.capped == 0 &&
+             std::ranges::count(settings.limits, Giver::machine, &Limit::giver) > 0) {
+    is_given_whole = true;
+    list.pass(topic, name + " has no cap, since your quota covers all of it");
   } else if (usage.capped == 0) {
     list.fail(topic, name + " has no cap",
               fmt::format("set GPUCAP_FRACTION, GPUCAP_LIMIT or GPUCAP_LIMIT_{}", device));
@@ -79,6 +89,7 @@ void check_cap(Checklist& list, const Probe& probe, int device, const std::strin
     prove_cap(list, probe, topic, usage);
   }
   probe.leave(device);
+  return is_given_whole;
 }
 
 }  // namespace
@@ -103,17 +114,18 @@ void check_driver(Checklist& list) {
   }
 }
 
-void check_caps(Checklist& list, const Settings& settings, bool preloaded) {
+bool check_caps(Checklist& list, const Settings& settings, bool preloaded) {
   const Probe probe;
   int count = 0;
   GPUCAP_CALL(probe.cuda(), cuInit, 0);
   GPUCAP_CALL(probe.cuda(), cuDeviceGetCount, &count);
   if (count == 0) list.fail("devices", "CUDA sees none", fix_for_init(CUDA_ERROR_NO_DEVICE));
+  bool has_whole_device = false;
   for (int device = 0; device < count; ++device) {
     std::array<char, 256> name{};
     GPUCAP_CALL(probe.cuda(), cuDeviceGetName, name.data(), name.size(), device);
     if (preloaded) {
-      check_cap(list, probe, device, name.data());
+      has_whole_device |= check_cap(list, probe, settings, device, name.data());
     } else {
       list.pass(fmt::format("GPU {}", device), fmt::format("{}; no cap was tried", name.data()));
     }
@@ -135,6 +147,7 @@ void check_caps(Checklist& list, const Settings& settings, bool preloaded) {
                           cap.limit ? cap.limit_source : cap.fraction_source),
               "number devices as the process sees them, from 0, after CUDA_VISIBLE_DEVICES");
   }
+  return has_whole_device;
 }
 
 }  // namespace gpucap::cli

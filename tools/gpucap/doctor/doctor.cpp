@@ -68,13 +68,16 @@ int doctor(const Arguments& arguments) {
   const std::vector<std::string> folders =
       python ? python_library_folders(list, *python) : std::vector<std::string>{};
   bool proved = false;
+  const SharedWithChildren<bool> has_whole_device;
   if (list.isolated("driver", [&] { check_driver(list); })) {
-    proved = list.isolated("driver", [&] { check_caps(list, settings, preloaded && capped); });
-    proved = proved && preloaded && capped;
+    proved = list.isolated(
+        "driver", [&] { *has_whole_device = check_caps(list, settings, preloaded && capped); });
+    proved = proved && preloaded && capped && !*has_whole_device;
     if (settings.broken_cap() == nullptr) check_libraries(list, settings, folders);
   }
   if (list.failures() == 0) {
-    fmt::print("\nA job started here would be capped.\n");
+    fmt::print("\nA job started here would {}.\n",
+               *has_whole_device ? "have a whole GPU, as the machine's quota allows" : "be capped");
     return 0;
   }
   fmt::print("\n{}: {}.\n", format_count(list.failures(), "problem"),
