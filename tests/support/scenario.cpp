@@ -25,11 +25,16 @@ int run_scenario(char** argv) {
   return testing::Test::HasFailure() ? 1 : 0;
 }
 
+// It is read at the start, since in a chroot the link changes once a test has unshared its mounts.
+const std::string kThisProgram = [] {
+  std::error_code no_proc;
+  return std::filesystem::read_symlink("/proc/self/exe", no_proc);
+}();
+
 }  // namespace
 
 std::vector<std::string> command_for(Entry entry, const std::vector<std::string>& arguments) {
-  std::vector<std::string> command{std::filesystem::read_symlink("/proc/self/exe"),
-                                   std::string(kFlag),
+  std::vector<std::string> command{kThisProgram, std::string(kFlag),
                                    std::to_string(reinterpret_cast<intptr_t>(entry) - anchor())};
   command.insert(command.end(), arguments.begin(), arguments.end());
   return command;
