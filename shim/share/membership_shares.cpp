@@ -73,23 +73,24 @@ DeviceShare::Bound Membership::bind(const SeatedLimit& each, int ordinal,
   const Uuid* scope = scope_of(limit.kind, own.uuid);
   std::vector<Sharer> sharers = find_sharers(others, {each.name_key}, scope);
   add_sharers_elsewhere(each, scope, sharers);
-  const record::Override* override = nullptr;
+  Overrides given;
   for (const Seat& seat : seats_) {
     const auto key = &seat == each.seat ? record::Key{each.name_key} : key_in(seat, each);
     if (!key) continue;
     for (const auto& file : seat.files)
-      override = find_override(file->header(), override_key(*key), own.uuid, override);
+      given = find_overrides(file->header(), override_key(*key), own.uuid, given);
   }
 
   const Cap asked = limit.on(ordinal, own.total, &own.uuid);
-  DeviceShare::Bound bound = {cap_in_force(asked, sharers, override, own.total), limit.is_shared()};
+  DeviceShare::Bound bound = {cap_in_force(asked, sharers, given, own.total), limit.is_shared()};
   publish_size(each, ordinal, bound.cap);
   bool members_disagree = false;
   for (const Sharer& sharer : sharers) {
     bound.others.push_back(sharer.device);
     members_disagree |= sharer.size != size_to_publish(asked);
   }
-  if (members_disagree && !override && limit.kind == LimitKind::group && !has_looked_[ordinal]) {
+  if (members_disagree && !given.latest && limit.kind == LimitKind::group &&
+      !has_looked_[ordinal]) {
     log_.notice(LogLevel::warn,
                 strf("the members of group %s disagree on the cap for GPU %d; the lowest, %s, "
                      "applies to all",
@@ -165,20 +166,19 @@ std::vector<LimitUse> look_at_limits(const Configuration& configuration, int ord
     LimitUse& use = uses.emplace_back(LimitUse{limit.on(ordinal, total, &uuid)});
     if (!limit.is_shared()) continue;
     const uint64_t name_key = name_key_of(limit, 0);
-    std::optional<record::Override> override;
+    Overrides given;
     const Folder folder = folder_of(limit, configuration.settings());
     std::deque<record::Slot> copies;
     for (const RecordCopy& record : open_records(Descriptor(open_folder(folder.path)).get())) {
       const bool is_own = record.status().st_uid == geteuid();
       if (is_own || !limit.joint_folder.empty()) record.copy_living(record::Role::process, copies);
-      if (const auto* found = is_own ? record.override_in_force(name_key, uuid) : nullptr)
-        override = *found;
+      if (is_own && !given.latest) given = record.overrides_in_force(name_key, uuid);
     }
     std::vector<const record::Slot*> slots;
     slots.reserve(copies.size());
     for (const record::Slot& copy : copies) slots.push_back(&copy);
     const auto sharers = find_sharers(slots, {name_key}, scope_of(limit.kind, uuid));
-    use.cap = cap_in_force(use.cap, sharers, override ? &*override : nullptr, total);
+    use.cap = cap_in_force(use.cap, sharers, given, total);
     for (const Sharer& sharer : sharers) use.others += sharer.device->held.bytes();
   }
   return uses;

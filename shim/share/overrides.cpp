@@ -18,20 +18,25 @@ Bytes size_of(const record::Override& override, Bytes total) {
                    : std::min(override.bytes.bytes(), total);
 }
 
-const record::Override* find_override(const record::Header& header, uint64_t name_key,
-                                      const Uuid& uuid, const record::Override* earlier) {
+Overrides find_overrides(const record::Header& header, uint64_t name_key, const Uuid& uuid,
+                         Overrides found) {
   for (const record::Override& each : std::span(header.all_overrides, header.override_count())) {
-    if (each.serial > (earlier ? uint64_t{earlier->serial} : 0) && each.name_key == name_key &&
-        (each.uuid == uuid || each.uuid == Uuid{}))
-      earlier = &each;
+    if (!each.serial || each.name_key != name_key || (each.uuid != uuid && each.uuid != Uuid{}))
+      continue;
+    const auto keep_if_later = [&](std::optional<record::Override>& kept) {
+      if (!kept || each.serial > kept->serial) kept = each;
+    };
+    keep_if_later(found.latest);
+    if (each.is_ceiling()) keep_if_later(found.ceiling);
   }
-  return earlier;
+  return found;
 }
 
 // It takes a free entry before it frees those that it replaces, so a reader always finds one.
 bool add_override(record::Header& header, const record::Override& override) {
   const auto is_same = [&](const record::Override& each) {
-    return each.name_key == override.name_key && each.uuid == override.uuid;
+    return each.name_key == override.name_key && each.uuid == override.uuid &&
+           each.is_ceiling() == override.is_ceiling();
   };
   for (const record::Override& each : header.all_overrides) {
     if (is_same(each) && each.serial >= override.serial) return true;
@@ -43,7 +48,7 @@ bool add_override(record::Header& header, const record::Override& override) {
   entry->uuid = override.uuid;
   entry->bytes = uint64_t{override.bytes};
   entry->share_in_billionths = uint64_t{override.share_in_billionths};
-  entry->ceiling = uint64_t{override.ceiling};
+  entry->rank = uint64_t{override.rank};
   header.overrides_taken.raise_to(entry - header.all_overrides + 1);
   entry->serial = uint64_t{override.serial};
   for (record::Override& each : header.all_overrides) {
@@ -77,8 +82,11 @@ void remove_overrides(record::Header& header, uint64_t name_key, uint64_t serial
 void keep_only_ceilings(record::Header& header, uint64_t name_key) {
   for (record::Override& each : std::span(header.all_overrides, header.override_count())) {
     if (each.name_key != name_key) continue;
-    each.bytes = 0;
-    each.share_in_billionths = 0;
+    if (each.is_ceiling()) {
+      each.rank = record::Override::kOnlyCeiling;
+    } else if (const uint64_t serial = each.serial; serial && each.serial.replace(serial, 0)) {
+      each.name_key = 0;
+    }
     header.epoch.advance();
   }
 }

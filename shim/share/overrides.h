@@ -3,6 +3,8 @@
 // machine's folder, so they outlast a logout.
 #pragma once
 
+#include <optional>
+
 #include "share/record.h"
 
 namespace gpucap {
@@ -15,18 +17,24 @@ uint64_t override_key(record::Key key);
 
 Bytes size_of(const record::Override& override, Bytes total);
 
-// The latest for that limit and device, or `earlier` if that is later.
-const record::Override* find_override(const record::Header& header, uint64_t name_key,
-                                      const Uuid& uuid, const record::Override* earlier = nullptr);
+// Those that bear on one limit on one device.
+struct Overrides {
+  std::optional<record::Override> latest = {};
+  std::optional<record::Override> ceiling = {};  // the latest from root
+};
+// `found` has those of other records.
+Overrides find_overrides(const record::Header& header, uint64_t name_key, const Uuid& uuid,
+                         Overrides found = {});
 
-// Adds it, unless there is a later one for the same limit and device. False if there is no room.
+// Adds it, unless its giver has a later one for the same limit and device. False if there is no
+// room.
 bool add_override(record::Header& header, const record::Override& override);
 // Adds those that another record has for one limit, under the key that it has here.
 void copy_overrides(const record::Header& from, uint64_t key_there, record::Header& header,
                     uint64_t name_key);
 // Removes those for the limit that were given before `serial`.
 void remove_overrides(record::Header& header, uint64_t name_key, uint64_t serial);
-// Takes the sizes out of those for the limit.
+// Removes the owner's for the limit, and leaves root's as ceilings.
 void keep_only_ceilings(record::Header& header, uint64_t name_key);
 
 }  // namespace gpucap

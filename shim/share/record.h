@@ -135,10 +135,12 @@ struct Override {
   Word serial;                      // written last; of several that apply, the highest holds
   Uuid uuid;                        // zeros for all devices
   Word bytes, share_in_billionths;  // one of the two is 0
-  Word ceiling;  // what root last gave, which the owner cannot raise it above; or 0
+  Word rank;                        // one of the three below
 
-  // The program's own choice of a cap has replaced the size.
-  [[nodiscard]] bool is_only_ceiling() const { return !bytes && !share_in_billionths; }
+  // A size from root is also a ceiling on the owner's later ones. Once the program has chosen its
+  // own cap, it is only that.
+  static constexpr uint64_t kFromOwner = 0, kFromRoot = 1, kOnlyCeiling = 2;
+  [[nodiscard]] bool is_ceiling() const { return rank != kFromOwner; }
 };
 
 struct alignas(64) Header {

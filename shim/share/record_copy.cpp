@@ -1,6 +1,5 @@
 #include "share/record_copy.h"
 
-#include "share/overrides.h"
 #include "share/sharers.h"
 
 namespace gpucap {
@@ -50,12 +49,12 @@ void RecordCopy::copy_living(record::Role role, std::deque<record::Slot>& slots)
   }
 }
 
-const record::Override* RecordCopy::override_in_force(uint64_t name_key, const Uuid& uuid) const {
-  const record::Override* given = find_override(header_, name_key, uuid);
+Overrides RecordCopy::overrides_in_force(uint64_t name_key, const Uuid& uuid) const {
+  const Overrides given = find_overrides(header_, name_key, uuid);
   std::deque<record::Slot> living;
-  if (given) copy_living(record::Role::process, living);
+  if (given.latest) copy_living(record::Role::process, living);
   const auto is_member = [&](const record::Slot& slot) { return entry_for(slot, {name_key}); };
-  return std::ranges::any_of(living, is_member) ? given : nullptr;
+  return std::ranges::any_of(living, is_member) ? given : Overrides();
 }
 
 std::deque<RecordCopy> open_records(int folder) {

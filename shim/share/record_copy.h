@@ -6,6 +6,7 @@
 
 #include "share/folders.h"
 #include "share/liveness.h"
+#include "share/overrides.h"
 
 namespace gpucap {
 
@@ -27,8 +28,7 @@ class RecordCopy : NoCopy {
   // Appends the slots of the living that have this role.
   void copy_living(record::Role role, std::deque<record::Slot>& slots) const;
   // What `gpucap set` has given a shared limit, which holds for as long as that has members.
-  [[nodiscard]] const record::Override* override_in_force(uint64_t name_key,
-                                                          const Uuid& uuid) const;
+  [[nodiscard]] Overrides overrides_in_force(uint64_t name_key, const Uuid& uuid) const;
 
  private:
   Descriptor fd_;

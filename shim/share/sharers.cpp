@@ -4,7 +4,6 @@
 
 #include "base/hash.h"
 #include "base/text.h"
-#include "share/overrides.h"
 
 namespace gpucap {
 
@@ -57,8 +56,7 @@ Bytes size_to_publish(const Cap& cap) {
                                                                          : record::kNoSize;
 }
 
-Cap cap_in_force(Cap own, std::span<const Sharer> sharers, const record::Override* override,
-                 Bytes total) {
+Cap cap_in_force(Cap own, std::span<const Sharer> sharers, const Overrides& given, Bytes total) {
   if (is_quota(own.kind) || own.is_barred) return own;
   const auto changed = [&](Bytes bytes, const char* source) {
     own.bytes = std::min(bytes, total);
@@ -66,13 +64,12 @@ Cap cap_in_force(Cap own, std::span<const Sharer> sharers, const record::Overrid
     own.variable.clear();
     return own;
   };
-  if (override && override->is_only_ceiling()) {
-    if (override->ceiling && own.bytes > override->ceiling)
-      return changed(override->ceiling, "given by gpucap set");
-  } else if (override) {
-    const Bytes most = override->ceiling ? override->ceiling.bytes() : kHuge;
-    const Bytes bytes = std::min(size_of(*override, total), most);
-    if (user_may_raise(own.giver) || override->ceiling || !own.is_set() || bytes < own.bytes)
+  const Bytes most = given.ceiling ? size_of(*given.ceiling, total) : kHuge;
+  if (given.latest && given.latest->rank == record::Override::kOnlyCeiling) {
+    if (own.bytes > most) return changed(most, "given by gpucap set");
+  } else if (given.latest) {
+    const Bytes bytes = std::min(size_of(*given.latest, total), most);
+    if (user_may_raise(own.giver) || given.ceiling || !own.is_set() || bytes < own.bytes)
       return changed(bytes, "given by gpucap set");
   }
   Bytes lowest = record::kNoSize;

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "share/folders.h"
-#include "share/record.h"
+#include "share/overrides.h"
 
 namespace gpucap {
 
@@ -39,7 +39,6 @@ Bytes size_to_publish(const Cap& cap);
 
 // `own` as the other members of a group and `gpucap set` have changed it. Each process brings its
 // own quota, so a quota stays as it is.
-Cap cap_in_force(Cap own, std::span<const Sharer> sharers, const record::Override* override,
-                 Bytes total);
+Cap cap_in_force(Cap own, std::span<const Sharer> sharers, const Overrides& given, Bytes total);
 
 }  // namespace gpucap

@@ -130,6 +130,35 @@ TEST_F(OtherUsers, OnlyRootRaisesASchedulersShare) {
   EXPECT_TRUE(has(job.wait().out, "alloc 3000: 0"));
 }
 
+TEST_F(OtherUsers, RootsCapOutlastsTheMembersOnItsDevice) {
+  const Machine root = root_.with("GPUSIM_DEVICES", "8G,8G").set("GPUSIM_CARD", root_.path("two"));
+  ASSERT_TRUE(command(root, {"ps"}).passed());
+  chmod(root_.path("two").c_str(), 0666);
+  const Machine owner =
+      first_.with("GPUSIM_DEVICES", "8G,8G").set("GPUSIM_CARD", root_.path("two"));
+  const Words member{"--limit=4G", "--group=g"}, raise{"set", "--group=g", "--limit=7G"};
+  Process stays = start_job(owner, member, {"alloc=2", "pause", "alloc=5000"});
+  Process ends = start_job(owner, member, {"device=1", "alloc=2", "pause"});
+  EXPECT_TRUE(command(root, {"set", "--group=g", "--limit=1G", "--device=1"}).passed());
+  EXPECT_TRUE(refused(command(owner, raise), 1, "only root"));
+  ends.wait();
+  EXPECT_TRUE(command(owner, raise).passed());
+  Process later = start_job(owner, member, {"device=1", "alloc=2000", "pause"});
+  EXPECT_TRUE(has(later.out(), "alloc 2000: 2"));
+  EXPECT_TRUE(has(stays.wait().out, "alloc 5000: 0"));
+}
+
+TEST_F(OtherUsers, RootsCapHoldsAJobThatHasNoContextYet) {
+  const Machine owner = first_.with("GPUCAP_QUOTA", "4G");
+  Process filler = start_job(owner, {}, {"alloc=3796", "pause"});
+  Process job = start_job(owner, {}, {"alloc=2", "pause", "alloc=2000"});
+  ASSERT_EQ(root_.bytes_of(job.pid()), 0U);
+  EXPECT_TRUE(command(root_, {"set", pid_of(job), "--limit=1G"}).passed());
+  EXPECT_TRUE(refused(command(owner, {"set", pid_of(job), "--limit=3G"}), 1, "only root"));
+  filler.wait();
+  EXPECT_TRUE(has(job.wait().out, "alloc 2000: 2"));
+}
+
 TEST_F(OtherUsers, TheQueueServesTheUserWithTheLeastFirst) {
   std::vector<Process> sweep;
   while (sweep.size() < 8)

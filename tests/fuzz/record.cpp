@@ -62,7 +62,7 @@ void use_as_library(const RecordFile& file) {
   const std::vector<Sharer> sharers = find_sharers(slots, {name_key}, &kDevice);
   DeviceShare::Bound bound = {
       cap_in_force({.bytes = 4 * kGiB, .source = "test", .kind = LimitKind::group}, sharers,
-                   find_override(file.header(), name_key, kDevice), kTotal)};
+                   find_overrides(file.header(), name_key, kDevice), kTotal)};
   REQUIRE(bound.cap.bytes <= kTotal);
   for (const Sharer& sharer : sharers) bound.others.push_back(sharer.device);
   REQUIRE(bound.load().held <= bound.load().claimed);

@@ -28,14 +28,14 @@ std::uint64_t drop_unused_overrides(const RecordFile& file) {
 }  // namespace
 
 bool give_cap(const RecordFile& file, std::uint64_t name_key, const CapSetting& cap,
-              const Uuid& uuid, Bytes ceiling) {
+              const Uuid& uuid, bool is_from_root) {
   record::Override given = {};
   given.name_key = name_key;
   given.serial = drop_unused_overrides(file);
   given.uuid = uuid;
   given.bytes = cap.limit.value_or(0);
   given.share_in_billionths = static_cast<std::uint64_t>(std::ceil(cap.fraction.value_or(0) * 1e9));
-  given.ceiling = ceiling;
+  given.rank = is_from_root ? record::Override::kFromRoot : record::Override::kFromOwner;
   return add_override(file.header(), given);
 }
 

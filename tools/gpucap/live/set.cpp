@@ -87,17 +87,21 @@ std::set<Uuid> select_devices(const Slots& processes, std::optional<int> ordinal
 
 // The processes would not follow such a cap either.
 void refuse_to_raise(const Selection& target, const RecordFile& file,
-                     const record::LimitEntry& limit, const CapSetting& cap, const Uuid& uuid) {
+                     const record::LimitEntry& limit, Bytes size, const Uuid& uuid, Bytes total) {
+  const auto refuse_above = [&](Bytes most, const char* giver) {
+    if (size <= most) return;
+    throw CommandError(kFailed, fmt::format("{} has given {} {}, and only root can raise that",
+                                            giver, target.name(), format_size(most)));
+  };
+  if (const auto ceiling = find_overrides(file.header(), limit.name_key, uuid).ceiling)
+    return refuse_above(size_of(*ceiling, total), "root");
+  if (user_may_raise(limit.giver)) return;
   std::vector<const record::Slot*> slots;
   for (const record::Slot& slot : file.slots()) {
     if (slot.token) slots.push_back(&slot);
   }
-  for (const Sharer& sharer : find_sharers(slots, limit.key(), &uuid)) {
-    if (Caps{cap, {}}.on(0, sharer.device->total.bytes()).bytes <= sharer.size) continue;
-    throw CommandError(kFailed, fmt::format("{} has given {} {}, and only root can raise that",
-                                            limit.giver == Giver::ray ? "Ray" : "Slurm",
-                                            target.name(), format_size(sharer.size)));
-  }
+  for (const Sharer& sharer : find_sharers(slots, limit.key(), &uuid))
+    refuse_above(sharer.size, limit.giver == Giver::ray ? "Ray" : "Slurm");
 }
 
 std::string still_holds(const record::LimitEntry& limit, Bytes bytes, std::int64_t pid) {
@@ -160,20 +164,13 @@ WorkDone change_cap(const Selection& target, const RecordFile& file, const CapSe
   const record::LimitEntry limit = limit_of(target, processes.front());
   const std::set<Uuid> selected = select_devices(processes, ordinal, target.name());
   std::map<Uuid, Standing> before = standings(processes, limit.key());
-  Bytes ceiling = 0;
-  for (const Uuid& uuid : selected) {
-    const Bytes size = Caps{cap, {}}.on(0, before[uuid].total).bytes;
-    const record::Override* earlier = find_override(file.header(), limit.name_key, uuid);
-    const Bytes allowed = is_root ? size : earlier ? earlier->ceiling.bytes() : 0;
-    if (allowed && size > allowed) {
-      throw CommandError(kFailed, fmt::format("root has given {} {}, and only root can raise that",
-                                              target.name(), format_size(allowed)));
-    }
-    if (!allowed && !user_may_raise(limit.giver)) refuse_to_raise(target, file, limit, cap, uuid);
-    ceiling = std::max(ceiling, allowed);
+  for (const auto& [uuid, device] : before) {
+    if (!is_root && (!ordinal || selected.contains(uuid)))
+      refuse_to_raise(target, file, limit, Caps{cap, {}}.on(0, device.total).bytes, uuid,
+                      device.total);
   }
   for (const Uuid& uuid : ordinal ? selected : std::set{Uuid()}) {
-    if (!give_cap(file, limit.name_key, cap, uuid, ceiling))
+    if (!give_cap(file, limit.name_key, cap, uuid, is_root))
       throw CommandError(kFailed, fmt::format("{} caps have been set already", record::kOverrides));
   }
   repeat_in_machine_folder(file, processes, limit.name_key);

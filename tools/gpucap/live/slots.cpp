@@ -48,7 +48,7 @@ void apply_sizes_in_force(const record::Header& header, Slots& slots, Folder::Us
                            .kind = limit.kind,
                            .giver = limit.giver};
         limit.size[ordinal] = size_to_publish(cap_in_force(
-            asked, sharers->second, find_override(header, override_key(limit.key()), device.uuid),
+            asked, sharers->second, find_overrides(header, override_key(limit.key()), device.uuid),
             device.total.bytes()));
       }
     }

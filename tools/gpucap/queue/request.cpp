@@ -20,8 +20,8 @@ Cap with_size_given(const Cap& asked, const Limit& limit, const Folder& folder, 
                     Bytes total) {
   if (limit.kind != LimitKind::group || limit.giver == Giver::queue) return asked;
   for (const RecordCopy& record : open_records(Descriptor(open_folder(folder.path)).get())) {
-    if (const record::Override* given = record.override_in_force(name_key_of(limit, 0), uuid))
-      return cap_in_force(asked, {}, given, total);
+    const Overrides given = record.overrides_in_force(name_key_of(limit, 0), uuid);
+    if (given.latest) return cap_in_force(asked, {}, given, total);
   }
   return asked;
 }
