@@ -96,7 +96,15 @@ Bytes Accounts::visible_total(int ordinal) {
   const Device* device = parts_.registry.find(ordinal);
   if (!device) return kHuge;
   if (!parts_.registry.has_context(ordinal)) follow_machines_file();
-  const Usage known = usage(*device);
+  Usage known = usage(*device);
+  // A group's cap depends on its members and on `gpucap set`, and PyTorch keeps its first answer.
+  if (!is_open(ordinal) &&
+      std::ranges::count(parts_.configuration.limits(), LimitKind::group, &Limit::kind) > 0) {
+    const NoFork no_fork;
+    const auto uses = look_at_limits(parts_.configuration, ordinal, device->uuid, device->total);
+    known.cap = std::ranges::min(uses, is_lower, &LimitUse::cap).cap;
+    return known.visible_total();
+  }
   if (known.cap.kind != LimitKind::group || !known.cap.variable.empty())
     return known.visible_total();
   // The cap may be another member's, and that one may have died.

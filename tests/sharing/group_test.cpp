@@ -69,6 +69,17 @@ TEST(Group, TheDevicesSizeForgetsADeadMembersCap) {
   EXPECT_EQ(high.ask("size"), 4 * GiB);
 }
 
+TEST(Group, ANewcomerSeesTheCapInForceBeforeItsContext) {
+  const Machine machine = grouped();
+  const Member first(machine);
+  Member newcomer(machine.with("GPUCAP_LIMIT", "4G"), false);
+  EXPECT_EQ(newcomer.ask("size"), 2 * GiB);
+  for (const uint64_t cap : {GiB, 6 * GiB}) {
+    set_all(machine, cap);
+    EXPECT_EQ(newcomer.ask("size"), cap);
+  }
+}
+
 TEST(Group, ADeadMembersShareGoesToTheNextRequest) {
   const Machine machine = grouped();
   Member dying(machine), survivor(machine);

@@ -73,7 +73,8 @@ class Member {
     }
     if (command == "grow")
       return gpusim_grow(0, static_cast<int64_t>(argument));  // as a launch may
-    if (command == "size") return cuDeviceTotalMem(&total, 0), static_cast<int64_t>(total);
+    if (command == "size")
+      return cuInit(0), cuDeviceTotalMem(&total, 0), static_cast<int64_t>(total);
     if (command == "become") return setuid(argument);
     if (command == "close") return close_range(200, ~0U, 0);
     while (command == "exhaust" && dup(STDIN_FILENO) >= 0) {
