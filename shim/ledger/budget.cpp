@@ -127,6 +127,7 @@ void Budget::reserve(const Grant& grant, Bytes used, Levels checked_up_to, Bytes
   set_aside_ += grant.set_aside;
   if (is_shared_ || !line_.empty()) {
     if (grant.set_aside) expect_answer_within(kTimeForRequest);
+    last_slow_request_ = steady_now();
     announce(used);
   }
   if (!line_.empty() || share_->spans_users) return;
@@ -142,11 +143,16 @@ bool Budget::stands(const Grant& grant, Charge charge) {
          limit(charge.from_reserve, grant.may_use_reserve);
 }
 
+bool Budget::has_paused() const {
+  constexpr Millis kPause = 2000;
+  return is_shared_ && steady_now() > std::max(due_, last_slow_request_) + kPause;
+}
+
 // This reads the others only once. Their last figures keep a request that is doomed from showing a
 // claim, which would hold them up. All who wait in line are ahead of it.
 bool Budget::claim_on_fast_path(Bytes used, Bytes bytes) {
   const Bytes claim = used + in_flight() + bytes;
-  if (claim + others_last_claimed_ > fast_path_limit_.with_others) return false;
+  if (claim + others_last_claimed_ > fast_path_limit_.with_others || has_paused()) return false;
   set_aside_ += bytes;
   expect_answer_within(kTimeForRequest);
   announce(used);

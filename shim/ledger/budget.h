@@ -80,6 +80,9 @@ class Budget {
     set_aside_ += bytes;
     return true;
   }
+  // Whether a process under a shared limit has made no request for seconds. It may have been
+  // stopped, and then its watcher has yet to look for an edited quota.
+  [[nodiscard]] bool has_paused() const;
   void close_fast_path_above(Levels levels) { fast_path_limit_.lower_to(levels); }
 
   // Otherwise: get an offer, reserve it, and under a shared limit see whether it stands, now that
@@ -128,7 +131,8 @@ class Budget {
   bool is_shared_ = false;
   Bytes others_last_claimed_ = 0;
   size_t contexts_in_flight_ = 0;
-  Millis due_ = 0;                    // when what is in flight begins to count as held
+  Millis due_ = 0;  // when what is in flight begins to count as held
+  Millis last_slow_request_ = 0;
   std::map<TurnNumber, Bytes> line_;  // of this process's requests
   std::unique_ptr<DeviceShare> share_ = std::make_unique<DeviceShare>();
   DeviceLimits limits_;

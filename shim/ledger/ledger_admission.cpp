@@ -77,7 +77,8 @@ Grant Ledger::admit_slow_path(Request request, PoolId pool) {
     return {Verdict::measure_first};
   }
   const bool was_checked = request.measurements || request.device_was_checked;
-  if (account.overhead.is_new_peak(levels) && !was_checked) return {Verdict::new_peak};
+  if ((account.overhead.is_new_peak(levels) || budget.has_paused()) && !was_checked)
+    return {Verdict::new_peak};
   account.overhead.note_checked(levels);
 
   budget.reserve(grant, account.used(), account.overhead.checked_up_to(),

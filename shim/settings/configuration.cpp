@@ -111,15 +111,6 @@ std::vector<Limit> Configuration::limits() const {
   return limits;
 }
 
-bool Configuration::read_machines_limits() {
-  const NoFork no_fork;
-  const auto fresh = load_machines_limits();
-  if (!fresh) return false;
-  const Locked locked(lock_);
-  limits_ = with_machines_limits(limits_, *fresh);
-  return true;
-}
-
 // One thread reads the file. The others wait for it only briefly, since they may hold a lock that
 // it needs.
 bool Configuration::follow_machines_file(const std::function<void()>& apply) {
@@ -129,11 +120,18 @@ bool Configuration::follow_machines_file(const std::function<void()>& apply) {
     return false;
   const NoCancel no_cancel;
   if (is_following_.exchange(true))
-    return wait_until(steady_now() + 1000, [&] { return !is_following_; });
+    return wait_until(steady_now() + 1000, [&] { return !is_following_; }) && stamp_read_ == stamp;
   const Finally finish([&] { is_following_ = false; });
-  if (read_machines_limits()) apply();
-  stamp_read_ = stamp;
-  return true;
+  const MachinesEdit edit = read_machines_edit(stamp);
+  if (edit.limits) {
+    {
+      const Locked locked(lock_);
+      limits_ = with_machines_limits(limits_, *edit.limits);
+    }
+    apply();
+  }
+  if (edit.was_read) stamp_read_ = stamp;
+  return edit.was_read;
 }
 
 void Configuration::follow_ray_share() {

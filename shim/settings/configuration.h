@@ -57,7 +57,6 @@ class Configuration {
   };
 
   [[nodiscard]] const Version& latest() const { return *latest_.load(std::memory_order_acquire); }
-  bool read_machines_limits();  // false if the file is broken
 
   std::atomic<const Version*> latest_{nullptr};
   std::atomic<bool>& fixed_;

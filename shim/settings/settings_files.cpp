@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/descriptor.h"
+#include "base/guards.h"
 #include "base/hash.h"
 #include "base/proc_files.h"
 #include "base/text.h"
@@ -126,10 +127,22 @@ Settings load_machines_settings(const std::function<bool(const Section&)>& appli
   return parse_settings({}, read_machines_file(applies));
 }
 
-std::optional<std::vector<Limit>> load_machines_limits() {
+MachinesEdit read_machines_edit(uint64_t stamp) {
+  constexpr Millis kPause = 20;
+  const auto has_changed = [&] { return stamp_of_machines_file() != stamp; };
+  if (struct stat info = {}; stat(kSystemSettingsFile, &info) == 0 && info.st_size == 0) {
+    for (Millis waited = 0; waited < kTimeToEmpty && !has_changed(); waited += kPause)
+      pause_for(kPause * 1000);
+  }
+  const NoFork no_fork;
   const Settings settings = load_machines_settings();
-  if (std::ranges::any_of(settings.problems, &SettingProblem::may_lose_limit)) return std::nullopt;
-  return settings.disable ? std::vector<Limit>() : settings.limits;
+  const auto is_unread = [](const SettingProblem& each) {
+    return each.place == kSystemSettingsFile;  // and not one of its lines
+  };
+  if (has_changed() || std::ranges::any_of(settings.problems, is_unread)) return {};
+  if (std::ranges::any_of(settings.problems, &SettingProblem::may_lose_limit))
+    return {.was_read = true};
+  return {.was_read = true, .limits = settings.disable ? std::vector<Limit>() : settings.limits};
 }
 
 Settings load_settings(const Environment& environment, const std::string& folder) {

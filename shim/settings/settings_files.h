@@ -27,8 +27,17 @@ bool is_machines_file_saved();
 // What that file alone says to this user, or to one for whom those sections apply.
 Settings load_machines_settings();
 Settings load_machines_settings(const std::function<bool(const Section&)>& applies);
-// Its limits on this user after an edit, or nothing if a mistake may have lost one.
-std::optional<std::vector<Limit>> load_machines_limits();
+
+struct MachinesEdit {
+  bool was_read = false;  // false if the file has changed again, or could not be read just now
+  // On this user. There are none if a mistake may have lost one.
+  std::optional<std::vector<Limit>> limits = {};
+};
+// While the disk empties a file for a writer, the file keeps its old time. So an empty one counts
+// only once the reader has waited this long for its text.
+inline constexpr Millis kTimeToEmpty = 2000;
+// Reads the file that has this stamp.
+MachinesEdit read_machines_edit(uint64_t stamp);
 
 // The settings of a process with this environment, with those of its files. A relative
 // GPUCAP_CONFIG is found from `folder`, or else from the working folder.

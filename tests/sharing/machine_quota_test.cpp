@@ -1,7 +1,9 @@
 // The quota of /etc/gpucap.conf, and the machine's folder. tests/server has the same with real
 // users.
 #include <nvml.h>
+#include <sys/resource.h>
 
+#include <deque>
 #include <filesystem>
 
 #include "member.h"
@@ -209,6 +211,59 @@ TEST_F(MachinesQuota, HoldsWhileAnEditorHasRemovedOrEmptiedItsFile) {
   }
   std::filesystem::remove(path);
   EXPECT_TRUE(eventually([&] { return contextless.ask("size") == 8 * GiB; }));
+}
+
+// A link to an old empty file looks like a file that a slow disk is emptying.
+TEST_F(MachinesQuota, HoldsWhileItsFileIsEmptyAndHasItsOldTime) {
+  const std::string path = machine_.path("etc/gpucap.conf");
+  write_file(path + ".empty", "");
+  Member job(machine_);
+  usleep(500'000);
+  std::filesystem::create_symlink("gpucap.conf.empty", path + ".link");
+  write_file(path + ".new", "GPUCAP_QUOTA = 4G\n");
+  const auto began = std::chrono::steady_clock::now();
+  std::filesystem::rename(path + ".link", path);
+  job.tell("take", 4 * GiB);
+  usleep(300'000);
+  std::filesystem::rename(path + ".new", path);
+  if (std::chrono::steady_clock::now() - began > std::chrono::milliseconds(1900))
+    GTEST_SKIP() << "this machine is too busy to save a file in time";
+  EXPECT_EQ(job.answer(), kRefused);
+}
+
+TEST_F(MachinesQuota, AnEditReachesAJobThatWasOutOfDescriptors) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "UBSan needs a pipe to check a type";
+#endif
+  Member job(machine_);
+  const rlimit few = {256, 256};
+  ASSERT_EQ(prlimit(job.process.pid(), RLIMIT_NOFILE, &few, nullptr), 0);
+  job.ask("exhaust");
+  edit("GPUCAP_QUOTA = 2G\n");
+  usleep(500'000);  // for the time that an editor is given
+  EXPECT_EQ(job.take(4 * GiB), kRefused);
+  EXPECT_EQ(job.total(), 4 * GiB);
+  job.ask("close");
+  EXPECT_TRUE(eventually([&] { return job.total() == 2 * GiB; }));
+}
+
+TEST_F(MachinesQuota, AJobThatWasStoppedDoesNotReuseTheRoomOfItsOldQuota) {
+  std::deque<Member> jobs;  // Each races with its own watcher.
+  while (jobs.size() < 4) {
+    Member& job = jobs.emplace_back(machine_);
+    EXPECT_EQ(job.take(2 * GiB) + job.ask("give", 0), 0);
+  }
+  for (Member& job : jobs) {
+    EXPECT_EQ(job.take(2 * GiB) + job.ask("give", 1), 0);
+    job.stop();
+  }
+  edit("GPUCAP_QUOTA = 2G\n");
+  sleep(4);  // An edit has five seconds to reach a job.
+  for (Member& job : jobs) {
+    job.tell("take", 2 * GiB);
+    job.process.signal(SIGCONT);
+    EXPECT_EQ(job.answer(), kRefused);
+  }
 }
 
 void expect_nvml_shows(uint64_t total, uint64_t used) {

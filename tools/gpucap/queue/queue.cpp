@@ -58,14 +58,13 @@ class Waiter {
  private:
   // The job will run under the quota as it is then, so it must not start by an older one.
   void follow_machines_file() {
-    if (stamp_ == stamp_of_machines_file()) return;
     while (stamp_ != stamp_of_machines_file()) {
       stamp_ = stamp_of_machines_file();
-      ticket_.renew(kTimeToSave);
+      ticket_.renew(kTimeToSave + kTimeToEmpty);
       pause_for(kTimeToSave * 1000);
+      if (const auto edited = read_machines_edit(stamp_).limits)
+        settings_.limits = with_machines_limits(settings_.limits, *edited);
     }
-    if (const auto edited = load_machines_limits())
-      settings_.limits = with_machines_limits(settings_.limits, *edited);
   }
 
   // `gpucap set` may have changed a group's cap too.
