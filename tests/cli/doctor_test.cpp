@@ -88,6 +88,19 @@ TEST(Doctor, FailsWhenAJobWouldNotBeCapped) {
                  "GPU 1     Simulated GPU has no cap", {"--device-limit=0=2G"});
 }
 
+TEST(Doctor, AcceptsATotalQuotaThatIsLargerThanOneDevice) {
+  const Machine machine =
+      capped_machine().unset("GPUCAP_FRACTION").set("GPUCAP_QUOTA_TOTAL", "10G");
+  const auto says = [](const Machine& under, const char* text) {
+    const Outcome outcome = command(under, {"doctor"});
+    EXPECT_TRUE(outcome.passed());
+    return has(outcome.out, text);
+  };
+  EXPECT_TRUE(says(machine, "would have a whole GPU"));
+  for (const char* lower : {"GPUCAP_QUOTA", "GPUCAP_QUOTA_TOTAL", "GPUCAP_LIMIT"})
+    EXPECT_TRUE(says(machine.with(lower, "4G"), "was refused by the cap")) << lower;
+}
+
 TEST(Doctor, FailsWhenTheCapLeavesNoRoom) {
   expect_failure(bare_machine(), "over this process's cap of 100 MiB", {"--limit=100M"});
 }

@@ -47,7 +47,7 @@ void check_folders(Checklist& list, const Settings& settings);
 // The rest load NVIDIA's libraries, so each belongs in a process of its own.
 void check_driver(Checklist& list);
 // On every device: what its cap is, that a request past it is refused, and that one within works.
-// Returns whether the machine's quota gives this user the whole of any device.
+// Returns whether a quota gives this user the whole of any device.
 bool check_caps(Checklist& list, const Settings& settings, bool preloaded);
 
 // The folders in which a Python environment keeps NVIDIA's libraries.

@@ -58,7 +58,15 @@ void prove_cap(Checklist& list, const Probe& probe, const std::string& topic,
             "take any other GPU interposer out of LD_PRELOAD, and check that /tmp is writable");
 }
 
-// Returns whether the machine's quota gives this user the whole device.
+bool quota_covers_device(const Settings& settings, int device, const gpucap_usage& usage) {
+  if (usage.capped == 0)
+    return std::ranges::count(settings.limits, Giver::machine, &Limit::giver) > 0;
+  // The library cuts a total quota down to the device's size, so a larger device would allow more.
+  const Cap on_larger = lowest_cap(settings.limits, device, usage.cap + kPage);
+  return on_larger.kind == LimitKind::total_quota && on_larger.bytes > usage.cap;
+}
+
+// Returns whether a quota gives this user the whole device.
 bool check_cap(Checklist& list, const Probe& probe, const Settings& settings, int device,
                const std::string& name) {
   const std::string topic = fmt::format("GPU {}", device);
@@ -74,8 +82,7 @@ bool check_cap(Checklist& list, const Probe& probe, const Settings& settings, in
   if (gpucap_get_usage(device, &usage) != GPUCAP_OK) {
     list.fail(topic, name + " is not watched by gpucap",
               "take any other GPU interposer out of LD_PRELOAD");
-  } else if (usage.capped == 0 &&
-             std::ranges::count(settings.limits, Giver::machine, &Limit::giver) > 0) {
+  } else if (quota_covers_device(settings, device, usage)) {
     is_given_whole = true;
     list.pass(topic, name + " has no cap, since your quota covers all of it");
   } else if (usage.capped == 0) {

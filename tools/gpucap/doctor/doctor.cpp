@@ -77,7 +77,7 @@ int doctor(const Arguments& arguments) {
   }
   if (list.failures() == 0) {
     fmt::print("\nA job started here would {}.\n",
-               *has_whole_device ? "have a whole GPU, as the machine's quota allows" : "be capped");
+               *has_whole_device ? "have a whole GPU, as your quota allows" : "be capped");
     return 0;
   }
   fmt::print("\n{}: {}.\n", format_count(list.failures(), "problem"),
