@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstdlib>
 #include <random>
 
 #include "member.h"
@@ -46,6 +47,7 @@ struct Seat {
 void seat_member(Seat& seat, unsigned seed) {
   seat.ready = seat.flat_out = false;
   const pid_t pid = fork();
+  if (pid < 0) std::abort();  // To signal a pid of -1 is to signal every process.
   if (pid == 0) race(seat, seed);
   seat.pid = pid;
   while (!seat.ready) {
