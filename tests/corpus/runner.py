@@ -35,7 +35,8 @@ SHARED_CACHES = {
 }
 
 # The prefix of a log line in the style of glog, which XLA and PyTorch use: the time and the thread.
-GLOG_PREFIX = r"^\[?[IWEF]\d{4} [\d:.]+ +(?:[\d.]+ +)?\d*"
+# PyTorch does not pad the month, so its date has three digits until October.
+GLOG_PREFIX = r"^\[?[IWEF]\d{3,4} [\d:.]+ +(?:[\d.]+ +)?\d*"
 DATE_AND_TIME = r"\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d[\d.,]*"
 
 
